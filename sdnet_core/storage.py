@@ -54,7 +54,7 @@ class Location:
         return self.uri.rpartition("/")[2]
 
     @contextmanager
-    def _access(self, verb: str) -> Iterator[tuple[Any, str]]:
+    def access(self, verb: str) -> Iterator[tuple[Any, str]]:
         """The file system and the path within it, with its failures put in the user's terms."""
         try:
             if self.is_local:
@@ -68,7 +68,7 @@ class Location:
             raise (SDNetError if self.is_local else RemoteStorageError)(f"Cannot {verb} {self}: {reason}.") from None
 
     def _info(self) -> Any:
-        with self._access("reach") as (store, path):
+        with self.access("reach") as (store, path):
             return store.get_file_info(path)
 
     def exists(self) -> bool:
@@ -80,11 +80,11 @@ class Location:
     def stamp(self) -> dict[str, tuple[int, int]]:
         """The size and modification time of each file below this folder, by relative path, or of this file."""
         found = [info] if (info := self._info()).is_file else self._list(recursive=True)
-        with self._access("list") as (_, path):
+        with self.access("list") as (_, path):
             return dict(sorted((i.path[len(path) + 1 :], (i.size, i.mtime_ns)) for i in found if i.is_file))
 
     def _list(self, *, recursive: bool) -> list[Any]:
-        with self._access("list") as (store, path):
+        with self.access("list") as (store, path):
             return list(store.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive)))
 
     def children(self) -> list["Location"]:
@@ -98,7 +98,7 @@ class Location:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """A seekable Arrow file."""
-        with self._access("read") as (store, path), store.open_input_file(path) as file:
+        with self.access("read") as (store, path), store.open_input_file(path) as file:
             yield file
 
     def read(self) -> bytes:
@@ -108,7 +108,7 @@ class Location:
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
         """A file to write. It appears under this name only once it is whole."""
-        with self._access("write") as (store, path):
+        with self.access("write") as (store, path):
             if not self.is_local:
                 with tempfile.NamedTemporaryFile() as spool:
                     yield spool
@@ -132,13 +132,13 @@ class Location:
 
     def move_to(self, target: "Location") -> None:
         """Move a file within one file system. An object store copies it, then deletes it."""
-        with target._access("write") as (_, to), self._access("move") as (store, path):
+        with target.access("write") as (_, to), self.access("move") as (store, path):
             store.move(path, to)
 
     def delete(self) -> None:
         """Remove a file or a whole folder, if it is there."""
         kind = self._info().type
-        with self._access("delete") as (store, path), suppress(FileNotFoundError):
+        with self.access("delete") as (store, path), suppress(FileNotFoundError):
             if kind == fs.FileType.Directory:
                 store.delete_dir(path)
             elif kind == fs.FileType.File:
