@@ -74,8 +74,9 @@ def documents(dataset: Dataset) -> Lists:
 
 def kept(matrix: Matrix, is_kept: NDArray[np.bool_]) -> Matrix:
     """Only these entries."""
-    before = np.concatenate([[0], is_kept.cumsum()]).astype(matrix.indptr.dtype)
-    return Matrix((matrix.data[is_kept], matrix.indices[is_kept], before[matrix.indptr]), matrix.shape)
+    entries = np.flatnonzero(is_kept)
+    offsets = entries.searchsorted(matrix.indptr).astype(matrix.indptr.dtype)
+    return Matrix((matrix.data[entries], matrix.indices[entries], offsets), matrix.shape)
 
 
 def with_values(matrix: Matrix, values: NDArray[Any] | float) -> Matrix:

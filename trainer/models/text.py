@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from sdnet_core.dataset import RESERVED_WORDS, Dataset
 from sdnet_core.errors import SDNetError
+from sdnet_core.jit import compiled
 from sdnet_core.lists import Matrix, documents, kept, matrix_of
 from sdnet_core.scoring.side import UNKNOWN
 from trainer.batches import Rows
@@ -24,9 +25,27 @@ _READ_ROWS, _ALL_TOKENS = 65_536, 1_000_000
 
 def word_counts(tokens: pa.ChunkedArray, vocabulary: int) -> Matrix:
     """Texts x words."""
-    counts = matrix_of(tokens, None, vocabulary)
-    counts.sum_duplicates()
-    return counts
+    texts = matrix_of(tokens, None, vocabulary)
+    return packed_word_counts(texts.indices, texts.indptr, vocabulary)
+
+
+def packed_word_counts(tokens: NDArray[np.int32], offsets: NDArray[np.int32], vocabulary: int) -> Matrix:
+    """Text n is `tokens[offsets[n]:offsets[n + 1]]`. A row's words stand in the order in which they first come."""
+    return Matrix(_count(tokens, offsets, vocabulary), (len(offsets) - 1, vocabulary))
+
+
+@compiled()
+def _count(tokens: NDArray[np.int32], offsets: NDArray[np.int32], vocabulary: int) -> tuple[Any, Any, Any]:
+    counts, words, ends = np.zeros(len(tokens), np.float32), np.empty_like(tokens), np.zeros_like(offsets)
+    latest, end = np.full(vocabulary, -1), 0
+    for n in range(len(offsets) - 1):
+        for token in tokens[offsets[n] : offsets[n + 1]]:
+            if latest[token] < ends[n]:
+                latest[token], words[end] = end, token
+                end += 1
+            counts[latest[token]] += 1
+        ends[n + 1] = end
+    return counts[:end], words[:end], ends
 
 
 def real_words(counts: Matrix) -> Matrix:
@@ -73,7 +92,11 @@ def product(matrix: Matrix, dense: Tensor) -> Tensor:
     places, offsets = (
         torch.from_numpy(array.astype(np.int64)).to(dense.device) for array in (matrix.indices, matrix.indptr)
     )
-    weights = torch.from_numpy(matrix.data).to(dense)
+    return weighted_sums(places, offsets, torch.from_numpy(matrix.data).to(dense), dense)
+
+
+def weighted_sums(places: Tensor, offsets: Tensor, weights: Tensor, dense: Tensor) -> Tensor:
+    """`product`, for a matrix whose three arrays are on the device already."""
     return functional.embedding_bag(
         places, dense, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
     )
@@ -87,23 +110,22 @@ def word_topics(
     An earlier model's topics, `name`, keep their meaning, and new words are placed by the texts that hold them.
     """
     if not weighted.data.any():
-        return torch.zeros(weighted.shape[1], count, dtype=torch.float64)
-    transposed, scale = weighted.T.tocsr(), torch.from_numpy(idf)[:, None]
+        return torch.zeros(weighted.shape[1], count)
+    transposed, scale = weighted.T.tocsr(), torch.from_numpy(idf).float()[:, None]
     if earlier and name in earlier.dense and earlier.dense[name].shape[1] == count and earlier.dense[name].any():
-        words = torch.zeros(weighted.shape[1], count, dtype=torch.float64)
+        words = torch.zeros(weighted.shape[1], count)
         earlier.copy_words(name, words)
         texts = product(weighted, words / scale.clamp(min=0.01))
         placed = scale * product(transposed, texts) / texts.square().sum(0).clamp(min=1e-12)
         return torch.where(earlier.tokens[:, None] == UNKNOWN, placed, words)
     # Randomized subspace iteration, on the shorter side.
-    there, back = (
-        (transposed, weighted) if (is_wide := weighted.shape[0] < weighted.shape[1]) else (weighted, transposed)
-    )
-    basis = torch.from_numpy(np.random.default_rng(seed).standard_normal((back.shape[0], count + _SPARE)))
+    is_wide = weighted.shape[0] < weighted.shape[1]
+    there, back = (transposed, weighted) if is_wide else (weighted, transposed)
+    basis = torch.from_numpy(np.random.default_rng(seed).standard_normal((back.shape[0], count + _SPARE))).float()
     for _ in range(_POWER_STEPS):
         basis = torch.linalg.qr(product(back, product(there, basis))).Q.contiguous()
     image = product(there, basis)
-    turn = torch.from_numpy(leading_directions(image.numpy(), count))
+    turn = torch.from_numpy(leading_directions(image.double().numpy(), count)).float()
     words = functional.normalize(image @ turn, dim=0) if is_wide else basis @ turn
     return scale * words * words.sum(0).sign()  # a singular vector's sign is arbitrary
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from sdnet_core.lists import Matrix, compacted
 from trainer.models.ctr.solver import chunks_of
+from trainer.models.text import weighted_sums
 from trainer.runtime import Runtime
 
 # An item's prior is worth 40 words over all topics. A weaker one lets a lone tag look like a sure topic.
@@ -43,16 +44,9 @@ class _Chunk:
         chances = torch.sparse.sampled_addmm(self.pattern, theta, own.T, beta=0).values().clamp(min=1e-30)
         ratios = self.counts / chances
         if word_totals is not None:
-            word_totals.index_add_(
-                0, self.words, _sums(self.word_items, theta, self.word_offsets, ratios[self.word_entries])
-            )
-        return theta * _sums(self.places, own, self.offsets, ratios), self.counts @ chances.log()
-
-
-def _sums(places: Tensor, rows: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
-    return functional.embedding_bag(
-        places, rows, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
-    )
+            by_word = weighted_sums(self.word_items, self.word_offsets, ratios[self.word_entries], theta)
+            word_totals.index_add_(0, self.words, by_word)
+        return theta * weighted_sums(self.places, self.offsets, ratios, own), self.counts @ chances.log()
 
 
 class Documents:

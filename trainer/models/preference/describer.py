@@ -20,6 +20,7 @@ from trainer.models.shards import own_rows, share_from_first
 from trainer.models.text import (
     grouping,
     inverse_frequency,
+    packed_word_counts,
     product,
     real_words,
     stored_chunks,
@@ -114,10 +115,8 @@ class WordDescriber(Describer):
             drawn = chunk.filter(is_drawn[chunk["item"].to_numpy()])
             places = (is_drawn.cumsum() - 1)[drawn["item"].to_numpy()]
             total += grouping(places, total.shape[0]) @ presence(word_counts(drawn["tokens"], len(self.words)))
-        return total[np.diff(total.indptr) > 0].sorted_indices()
+        return total[np.diff(total.indptr) > 0]
 
     def topics_of(self, batch: Batch, rows: Looked) -> Tensor:
-        tokens, offsets = batch.tokens.cpu().numpy().copy(), batch.offsets.cpu().numpy().copy()
-        counts = Matrix((np.ones(len(tokens), np.float32), tokens, offsets), (len(batch.row), len(self.words)))
-        counts.sum_duplicates()
+        counts = packed_word_counts(batch.tokens.cpu().numpy(), batch.offsets.cpu().numpy(), len(self.words))
         return product(presence(counts), self.words)

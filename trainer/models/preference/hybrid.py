@@ -17,11 +17,11 @@ from torch.nn import functional
 
 from sdnet_core.lists import Matrix, compacted, friends, kept, scaled_rows, unit_rows
 from sdnet_core.model import Head, Side, Summed
-from sdnet_core.scoring.rows import HeadRows
+from sdnet_core.scoring.rows import HeadRows, ItemPart
 from trainer.earlier import Earlier
 from trainer.models.base import Job
 from trainer.models.popularity import TIE_BREAK
-from trainer.models.preference.mixing import choose_mix
+from trainer.models.preference.mixing import Evidence, choose_mix
 from trainer.models.preference.model import Preference
 from trainer.models.preference.settings import PreferenceSettings
 from trainer.models.shards import share_from_first
@@ -66,27 +66,32 @@ class Hybrid(Preference[PreferenceSettings]):
     def _sample(self) -> RankedUsers:
         return RankedUsers(self.job, _MIX_ROWS)
 
+    def _evidence(self, items: HeadRows, *users: HeadRows) -> list[Evidence]:
+        part = ItemPart(items, 0)
+        return [Evidence.of(self._sample, rows, part, torch.get_num_threads()) for rows in users]
+
+    @functools.cached_property
+    def _fixed_evidence(self) -> list[Evidence]:
+        """Of words, friends' words and popularity, which no epoch changes."""
+        numbers, popularity = self._sample.numbers, self.log_counts[:, None].cpu().numpy()
+        blank, items = np.zeros((len(numbers), 1), np.float32), HeadRows(0 * popularity, self._profiles.items)
+        words = self._evidence(items, *(HeadRows(blank, _strongest(rows)) for rows in self._words(numbers)))
+        return words + self._evidence(HeadRows(popularity), HeadRows(blank))
+
     @torch.no_grad()
     def end_epoch(self, epoch: int) -> None:
         if self.job.refit or not self.job.dataset.manifest.rows("validation"):
             return
-        users = self._sample
         every = torch.arange(len(self.log_counts), device=self.runtime.device)
         items = torch.cat([Preference.head_rows(self, "items", ids) for ids in every.split(65_536)])
         items[:, 0] = 0
-        vectors = [HeadRows(functional.pad(rows, (1, 0)).cpu().numpy()) for rows in self._vectors(users.numbers)]
+        users = [HeadRows(functional.pad(rows, (1, 0)).cpu().numpy()) for rows in self._vectors(self._sample.numbers)]
         if self.runtime.rank == 0 and items.isfinite().all():
-            blank, no_bias = np.zeros((len(users.numbers), 1), np.float32), np.zeros((len(items), 1), np.float32)
-            words = [HeadRows(blank, _strongest(rows)) for rows in self._words(users.numbers)]
-            item_words, item_vectors = HeadRows(no_bias, self._profiles.items), HeadRows(items.cpu().numpy())
-            kinds = [
-                (words[0], item_words),
-                (vectors[0], item_vectors),
-                (words[1], item_words),
-                (vectors[1], item_vectors),
-            ]
-            kinds.append((HeadRows(blank), HeadRows(self.log_counts[:, None].cpu().numpy())))
-            self._mix.copy_(torch.tensor(choose_mix(users, kinds, list(_START.values()), torch.get_num_threads())))
+            words, friends_words, popularity = self._fixed_evidence
+            vectors, friends_vectors = self._evidence(HeadRows(items.cpu().numpy()), *users)
+            kinds = [words, vectors, friends_words, friends_vectors, popularity]
+            mix = choose_mix(self._sample, kinds, list(_START.values()), torch.get_num_threads())
+            self._mix.copy_(torch.tensor(mix))
         share_from_first(self.runtime, self._mix)
 
     def state(self) -> dict[str, Tensor]:

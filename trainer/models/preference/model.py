@@ -5,7 +5,7 @@ pick a user's other items. Text is needed in training alone: both sides fold int
 
 import math
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -41,20 +41,43 @@ class _Networks(nn.Module):
         self.log_popularity_weight = nn.Parameter(torch.tensor(math.log(0.5)))
 
 
+class _Direction(torch.autograd.Function):
+    """Rows at length 1, with a backward pass that goes over them half as often as `normalize`'s."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        lengths: Tensor = torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_(min=1e-6)
+        context.save_for_backward(directions := rows / lengths, lengths)
+        return directions
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        (gradient,), (directions, lengths) = gradients, context.saved_tensors
+        along = (work := gradient * directions).sum(1, keepdim=True)
+        return torch.addcmul(gradient, directions, along, value=-1, out=work).div_(lengths)
+
+
+def _direction(rows: Tensor) -> Tensor:
+    directions: Tensor = _Direction.apply(rows)
+    return directions
+
+
 def sampled_softmax(puzzle: Puzzle, negatives: Tensor, hidden: Tensor) -> Tensor:
     """The weighted mean of -log P(hidden item), from the scores [users, negatives] and of each hidden entry.
 
     A negative stands for 1 / chance items. A user's own items are no negatives; the hidden ones count in full.
+    `negatives` is overwritten.
     """
     device, had = negatives.device, puzzle.had
     places = puzzle.negatives.searchsorted(had.indices).clip(max=len(puzzle.negatives) - 1)
     is_drawn = puzzle.negatives[places] == had.indices
     own = [torch.from_numpy(index[is_drawn]).to(device) for index in (entry_rows(had), places)]
-    logits = negatives - torch.from_numpy(np.log(puzzle.chances)).to(negatives)
-    others = logits.index_put_(tuple(own), negatives.new_tensor(-1e4)).logsumexp(1)
     user = torch.from_numpy(entry_rows(puzzle.hidden)).to(device)
-    peak = others.detach().scatter_reduce(0, user, hidden.detach(), "amax")
-    totals = peak + (others - peak).exp().index_add(0, user, (hidden - peak[user]).exp()).log()
+    # Autograd need not see these: a shift has a slope of 1, and a masked score's exponential has none.
+    logits = negatives.detach().sub_(torch.from_numpy(np.log(puzzle.chances)).to(negatives))
+    peak = logits.index_put_(tuple(own), logits.new_tensor(-1e4)).amax(1)
+    logits -= peak.scatter_reduce_(0, user, hidden.detach(), "amax")[:, None]
+    totals = peak + negatives.exp_().sum(1).index_add(0, user, (hidden - peak[user]).exp()).log()
     return torch.from_numpy(puzzle.hidden.data).to(hidden) @ (totals.index_select(0, user) - hidden)
 
 
@@ -102,42 +125,40 @@ class Preference(Model[S], Generic[S]):
         settings, device = self.settings, self.runtime.device
         lists = [puzzle.negatives, puzzle.hidden.indices, puzzle.shown.indices]
         items, places = np.unique(np.concatenate(lists), return_inverse=True)
-        negative, hidden, shown = np.split(places, np.cumsum([len(lists[0]), len(lists[1])]))
+        sizes = [len(puzzle.negatives), puzzle.hidden.nnz]
+        scored, shown = np.split(places, [sum(sizes)])
         topics = self._user_topics(puzzle.users)
         vectors = self._item_vectors(items, uniform(items, *puzzle.key, "id") < settings.id_dropout)
         bags = Matrix((puzzle.shown.data, shown, puzzle.shown.indptr), (len(puzzle.users), len(items)))
         draws = uniform(puzzle.users[:, None] * vectors.shape[1] + np.arange(vectors.shape[1]), *puzzle.key, "user")
-        users = self._joined(product(bags, vectors), topics) * torch.from_numpy(draws >= settings.user_dropout).to(
-            device
+        is_kept, scored_at, user_at = (
+            torch.from_numpy(array).to(device)
+            for array in (draws >= settings.user_dropout, scored, entry_rows(puzzle.hidden))
         )
-        users, biases = functional.normalize(users) / settings.temperature, self._biases(items)
-        negative_at, hidden_at, user_at = (
-            torch.from_numpy(index).to(device) for index in (negative, hidden, entry_rows(puzzle.hidden))
-        )
-        wrong = torch.addmm(biases.index_select(0, negative_at), users, vectors.index_select(0, negative_at).T)
-        right = (users.index_select(0, user_at) * vectors.index_select(0, hidden_at)).sum(1)
-        return sampled_softmax(puzzle, wrong, right + biases.index_select(0, hidden_at))
+        users = _direction(self._joined(product(bags, vectors), topics) * is_kept) / settings.temperature
+        negatives, hidden = vectors.index_select(0, scored_at).split(sizes)
+        negative_biases, hidden_biases = self._biases(items[scored]).split(sizes)
+        wrong = torch.addmm(negative_biases, users, negatives.T)
+        return sampled_softmax(puzzle, wrong, (users.index_select(0, user_at) * hidden).sum(1) + hidden_biases)
 
     def _item_vectors(self, items: NDArray[np.int64], is_dropped: NDArray[np.bool_] | None = None) -> Tensor:
         """An item that nobody has is its text alone: as a negative it would learn that nobody wants it."""
         rows, device = fetch(self.tables, self.runtime, item=items), self.runtime.device
         share = (self.log_counts[items] > 0).float()
         if not self.nets.describer:
-            return functional.normalize(rows["item_vector"] * share[:, None], eps=1e-6)
+            return _direction(rows["item_vector"] * share[:, None])
         topics = rows["item_topics"].detach()
         if is_dropped is not None:
             scaled = torch.from_numpy(~is_dropped).to(device) / (1 - self.settings.id_dropout)
-            share = share * torch.where(topics.any(1), scaled, 1)
-        return functional.normalize(
-            torch.addmm(rows["item_vector"] * share[:, None], topics, self.nets.projection), eps=1e-6
-        )
+            share = share * torch.where(torch.linalg.vector_norm(topics, dim=1) > 0, scaled, 1)
+        return _direction((rows["item_vector"] * share[:, None]).addmm_(topics, self.nets.projection))
 
     @torch.no_grad()
     def _user_topics(self, users: NDArray[np.int64]) -> Tensor | None:
         return fetch(self.tables, self.runtime, user=users)["user_topics"] if self.nets.describer else None
 
     def _joined(self, item_sums: Tensor, topics: Tensor | None) -> Tensor:
-        direction = functional.normalize(item_sums, eps=1e-6)
+        direction = _direction(item_sums)
         return direction if topics is None else direction + topics @ self.nets.projection
 
     def _biases(self, items: NDArray[np.int64]) -> Tensor:
@@ -149,7 +170,7 @@ class Preference(Model[S], Generic[S]):
         for some in in_step(self.runtime, np.split(users, range(0, len(users), _USERS_AT_ONCE)[1:]), users[:0]):
             items, bags = compacted(with_values(self.puzzles.histories.take(some), 1))
             found.append(self._joined(product(bags, self._item_vectors(items)), self._user_topics(some)))
-        return functional.normalize(torch.cat(found), eps=1e-6)
+        return _direction(torch.cat(found))
 
     def state(self) -> dict[str, Tensor]:
         return self.nets.state_dict() | self._adam.state()

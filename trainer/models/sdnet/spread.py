@@ -13,9 +13,9 @@ from torch import Tensor
 
 from sdnet_core.lists import Matrix
 from sdnet_core.model import Side
-from sdnet_core.scoring.kernels import NO_ITEM, Floats
+from sdnet_core.scoring.kernels import NO_ITEM, Floats, Ints
 from sdnet_core.scoring.rows import HeadRows, ItemPart
-from sdnet_core.scoring.topk import Limits, top_k
+from sdnet_core.scoring.topk import Limits, merged, top_k
 from trainer.models.base import Job
 from trainer.models.preference.model import Preference
 from trainer.models.sdnet.settings import SDNetSettings
@@ -23,7 +23,7 @@ from trainer.models.shards import share_from_first
 from trainer.validation import served_rows
 
 _LIST_LENGTH, _ROUNDS, _CHOICES = 10, 8, 3
-_MOST_PAIRS = 500_000_000  # each round scores them twice
+_MOST_PAIRS = 500_000_000  # each round scores most of them
 _MOST_PLACES = 0.25  # of all places in the lists. A catalogue that needs more is too large to be shown.
 _MARGIN = 0.01
 _POPULAR = 50  # no lift passes this many items, so that a user with no history still gets the popular ones
@@ -67,8 +67,18 @@ def _lifts(users: HeadRows, items: HeadRows, known: Matrix, is_had: NDArray[np.b
     before, owners, threads = items.dense[:, 0].copy(), known.T.tocsr(), torch.get_num_threads()
     ceiling = np.sort(before)[-1 - min(_POPULAR, len(before) // 10)] - _MARGIN
     has_history = users.dense.any(1)
+
+    def best_among(some: NDArray[np.int64]) -> tuple[Floats, Ints]:
+        theirs = owners[some].T.tocsr()
+        limits = Limits(theirs.indptr, theirs.indices)
+        scores, places = top_k(users, limits, [ItemPart(items[some], 0)], _LIST_LENGTH, threads)
+        return scores, np.append(some, NO_ITEM).astype(np.int32).take(places, mode="clip")
+
+    found, changed = list[tuple[Floats, Ints]](), np.arange(len(items))
     for _ in range(_ROUNDS):
-        scores, lists = top_k(users, Limits(known.indptr, known.indices), [ItemPart(items, 0)], _LIST_LENGTH, threads)
+        # A lifted item was in no list, and no other score has moved.
+        scores, lists = merged([*found, best_among(changed)], Limits(known.indptr, known.indices))
+        found = [(scores, lists)]
         shown = np.unique(lists[lists != NO_ITEM])
         unseen = np.setdiff1d(np.flatnonzero(is_had), shown)
         if len(shown) >= wanted or not len(unseen):
@@ -88,4 +98,7 @@ def _lifts(users: HeadRows, items: HeadRows, known: Matrix, is_had: NDArray[np.b
                 taken.add(int(suited[item, choice]))
                 lifted.add(item)
                 items.dense[unseen[item], 0] += _MARGIN - leads[item, choice]
+        if not lifted:
+            break
+        changed = unseen[sorted(lifted)]
     return items.dense[:, 0] - before
