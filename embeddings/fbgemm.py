@@ -6,10 +6,10 @@ from importlib import metadata
 import torch
 
 from sdnet_core.errors import SDNetError
+from sdnet_core.extras import install_advice
 
 # Each torch release has one FBGEMM release that is built against it.
 FBGEMM_FOR_TORCH = {"2.11": "1.6.0", "2.13": "1.8.0", "2.14": "1.9.0"}
-INSTALL_EXTRA = "In SDNet's folder, run: pip install '.[distributed]'"
 
 
 def check_fbgemm(device: torch.device) -> str:
@@ -17,10 +17,10 @@ def check_fbgemm(device: torch.device) -> str:
     try:
         metadata.version("torchrec")
     except metadata.PackageNotFoundError:
-        raise SDNetError(f"--workers needs TorchRec, which is not installed. {INSTALL_EXTRA}") from None
+        raise SDNetError(f"--workers needs TorchRec, which is not installed. {install_advice('distributed')}") from None
     needed = FBGEMM_FOR_TORCH.get(".".join(torch.__version__.split(".")[:2]))
     if needed is None:
-        raise SDNetError(f"SDNet knows no FBGEMM for torch {torch.__version__}. {INSTALL_EXTRA}")
+        raise SDNetError(f"--workers needs another torch than {torch.__version__}. {install_advice('distributed')}")
     build = "fbgemm-gpu" if device.type == "cuda" else "fbgemm-gpu-cpu"
     repair = f"Repair it with: pip install --no-deps --force-reinstall {build}=={needed}"
     try:

@@ -35,6 +35,7 @@ def prepare(
     (`validation`, `test`, `friends`, `item_text`) and settings such as `split`, `min_count`, `columns` and `seed`.
     A SparkSession that is passed in, or already active, is used and left running.
     """
+    from sdnet.progress import spark_progress
     from sdnet_core.dataset import DatasetManifest
     from sdnet_core.output import Output, check_output
     from sdnet_core.storage import Location
@@ -46,7 +47,8 @@ def prepare(
     check_output(location, DatasetManifest.KIND, overwrite=overwrite)
     with spark_session(spark, master=master, conf=conf, verbose=verbose) as session:
         output = Output.claim(location, DatasetManifest.KIND, overwrite=overwrite)
-        return job.prepare(session, request, output).summary()
+        with spark_progress(session, "Preparing"):
+            return job.prepare(session, request, output).summary()
 
 
 def train(
@@ -136,6 +138,7 @@ def score(
     and `seen`. `yes` confirms a very large job. With `device="auto"`, executors that have a GPU use it for top-K.
     """
     from sdnet.devices import Ranker
+    from sdnet.progress import spark_progress
     from sdnet_core.model import StoredModel
     from sdnet_core.output import Output, check_output
     from sdnet_core.scores import ScoresManifest
@@ -151,7 +154,8 @@ def score(
         request.announce_all_pairs(request.model.manifest.rows("users"), yes)
     with spark_session(spark, master=master, conf=conf, verbose=verbose) as session:
         output = Output.claim(location, ScoresManifest.KIND, overwrite=overwrite)
-        return job.score(session, request, output, yes, rank).summary()
+        with spark_progress(session, "Scoring"):
+            return job.score(session, request, output, yes, rank).summary()
 
 
 def export(model: PathLike, out: PathLike, *, by: str | None = None, overwrite: bool = False) -> Summary:

@@ -18,11 +18,12 @@ from typing import Literal
 import numpy as np
 import torch
 
-from embeddings.fbgemm import INSTALL_EXTRA, check_fbgemm
+from embeddings.fbgemm import check_fbgemm
 from sdnet import api
 from sdnet.planted import planted_reviews, write_dataset
 from sdnet_core.console import byte_size
 from sdnet_core.errors import SDNetError
+from sdnet_core.extras import install_advice
 from sdnet_core.output import refuse_ray_working_copy
 from sdnet_core.storage import Location
 from spark_jobs.java import check_java
@@ -48,7 +49,7 @@ def examine(
     if importlib.util.find_spec("ray") or workers:
         yield _check("Ray and TorchRec", _distributed_stack)
     else:
-        yield Finding("skip", "Ray and TorchRec", f"not installed; only --workers needs them. {INSTALL_EXTRA}")
+        yield Finding("skip", "Ray and TorchRec", f"only --workers needs this extra. {install_advice('distributed')}")
     with ExitStack() as stack:
         parent = Location.of(storage or stack.enter_context(tempfile.TemporaryDirectory()))
         folder = parent / f"sdnet-doctor-{uuid.uuid4().hex[:8]}"
@@ -95,7 +96,7 @@ def _gpus() -> str:
 
 def _distributed_stack() -> str:
     if not importlib.util.find_spec("ray"):
-        raise SDNetError(f"Ray is not installed. {INSTALL_EXTRA}")
+        raise SDNetError(f"Ray is not installed. {install_advice('distributed')}")
     fbgemm = check_fbgemm(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     return f"Ray {metadata.version('ray')}, TorchRec {metadata.version('torchrec')}, {fbgemm}"
 

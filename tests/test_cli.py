@@ -2,9 +2,11 @@ import gzip
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import typer
 
 import sdnet
 from sdnet.cli import app
+from sdnet_core.extras import install_advice
 from tests.support import SDNET, SMALL, command, flags, read_lines
 
 
@@ -31,6 +34,26 @@ def test_every_command_has_an_example():
     for name, found in typer.main.get_command(app).commands.items():
         words = shlex.split(found.help.partition(f"Example: sdnet {name} ")[2])
         assert words and found.make_context(name, words)
+
+
+def test_the_version_is_the_packages():
+    assert command("--version").stdout == f"sdnet {metadata.version('sdnet')}\n"
+
+
+@pytest.mark.parametrize(
+    ("origin", "words"),
+    [
+        ({"url": "file:///a/s.whl", "archive_info": {}}, ["sdnet[x] @ file:///a/s.whl"]),
+        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "f0"}}, ["sdnet[x] @ git+file:///a@f0"]),
+        ({"url": "file:///a%20b", "dir_info": {}}, ["/a b[x]"]),
+        ({"url": "file:///a", "dir_info": {"editable": True}}, ["--editable", "/a[x]"]),
+    ],
+)
+def test_an_extra_is_installed_from_where_sdnet_came(tmp_path, monkeypatch, origin, words):
+    (record := tmp_path / "sdnet-1.dist-info").mkdir()
+    (record / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert shlex.split(install_advice("x").partition("pip install")[2]) == words
 
 
 def test_results_go_to_standard_output(dataset, model):
@@ -84,6 +107,13 @@ def test_a_terminal_gets_a_progress_bar(dataset, tmp_path):
             shown += os.read(screen, 4096)
     os.close(screen)
     assert "━" in shown.decode(errors="replace") and shown.count(b"reviews/s") > 1
+
+
+def test_a_log_gets_plain_lines_while_spark_works(spark, model, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sdnet.progress.LINE_SECONDS", 0.01)
+    sdnet.score(model, tmp_path, top_k=1, spark=spark)
+    lines = capsys.readouterr().err.splitlines()
+    assert lines and all(re.fullmatch(r"Scoring: \d+ s so far(, \d+ of \d+ tasks of this step)?", x) for x in lines)
 
 
 @pytest.mark.parametrize("count", [1, 7, 20_003])

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from importlib.util import find_spec
 
 import pytest
 import typer
@@ -14,7 +15,7 @@ from tests.support import ROOT
 
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("data", "training", "models", "scoring", "experiments"))]
 PAGES += sorted({str(page.relative_to(ROOT)) for page in (ROOT / "docs").glob("*.md")} - set(PAGES))
-BLOCK = re.compile(r"^```(\w+) ?(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w*) ?(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def test_the_page_of_settings_is_current():
@@ -38,9 +39,11 @@ def test_the_manual_runs_in_order(spark, adoptions, tmp_path, monkeypatch):
     (tmp_path / "new-items.csv").write_text("item_id,description\nnew,guitar strings\n")
     program, names, ran = typer.main.get_command(app), {}, 0
     for language, needs, code in (block for page in PAGES for block in BLOCK.findall((ROOT / page).read_text())):
-        assert needs in ("", "cluster", "data", "internet")
+        assert language in ("sh", "python", "text") and needs in ("", "benchmark", "cluster", "data", "internet")
         if language == "python":
-            exec(code, names)
+            compiled = compile(code, "the manual", "exec")
+            if not needs:
+                exec(compiled, names)
         for line in code.splitlines() if language == "sh" else []:
             if not needs:
                 first, *words = shlex.split(line)
@@ -49,4 +52,8 @@ def test_the_manual_runs_in_order(spark, adoptions, tmp_path, monkeypatch):
             elif found := re.search(r"(?:^|-m )sdnet (.*)|sdnet_job.py (.*)", line):
                 name, *words = shlex.split(re.sub(r"\$\(.*\)", "file", found[1] or found[2]))
                 program.commands[name].make_context(name, words)
+            elif found := re.match(r"python (?:-m ([\w.]+)|(\S+))", line):
+                assert find_spec(found[1]) if found[1] else (ROOT / found[2]).exists(), line
+            elif found := re.match(r"make (\w+)", line):
+                assert f"\n{found[1]}:" in (ROOT / "Makefile").read_text()
     assert ran > 12

@@ -2,19 +2,19 @@
 
 import io
 import time
+from contextlib import ExitStack
 from types import TracebackType
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from sdnet_core.console import say
+from sdnet_core.console import LINE_SECONDS, progress_bar, say
 from sdnet_core.storage import Location
 from trainer.events import Advance, Event, Failed, Message, Scalars
 
-_LINE_SECONDS = _FLUSH_SECONDS = 30
+_FLUSH_SECONDS = 30
 
 
 class Monitor:
@@ -22,27 +22,17 @@ class Monitor:
         self._logs = logs
         self._scalars: list[event_pb2.Event] = []
         self._last_line = self._last_flush = time.monotonic()
-        console = Console(stderr=True)
-        columns = (
-            BarColumn(),
-            MofNCompleteColumn(),
-            TextColumn("{task.fields[speed]}"),
-            TimeRemainingColumn(),
-        )
-        self._bar = Progress(
-            "{task.description}", *columns, console=console, transient=True, disable=not console.is_terminal
-        )
-        self._task = self._bar.add_task("", speed="", visible=False)
 
     def __enter__(self) -> Self:
-        if not self._bar.disable:
-            self._bar.start()
+        self._stack = ExitStack()
+        self._stack.callback(self._flush)
+        columns = MofNCompleteColumn(), TextColumn("{task.fields[speed]}"), TimeRemainingColumn()
+        self._bar = self._stack.enter_context(progress_bar(*columns))
+        self._task = self._bar.add_task("", speed="", visible=False)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-        self._flush()
+        self._stack.close()
 
     def __call__(self, event: Event) -> None:
         now = time.monotonic()
@@ -55,7 +45,7 @@ class Monitor:
             case Advance(label, step, steps, rate):
                 speed = f"{rate:,.0f} reviews/s"
                 self._bar.update(self._task, description=label, completed=step, total=steps, speed=speed, visible=True)
-                if self._bar.disable and now - self._last_line > _LINE_SECONDS:
+                if self._bar.disable and now - self._last_line > LINE_SECONDS:
                     self(Message(f"{label}: step {step:,} of {steps:,}, {speed}"))
             case Scalars(step, values):
                 points = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]

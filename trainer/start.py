@@ -11,10 +11,11 @@ from typing import Self
 
 import torch
 
-from embeddings.fbgemm import INSTALL_EXTRA
+from sdnet_core.collector import resume_collection
 from sdnet_core.console import say
 from sdnet_core.dataset import Dataset
 from sdnet_core.errors import SDNetError
+from sdnet_core.extras import install_advice
 from sdnet_core.model import StoredModel
 from sdnet_core.storage import Location
 from trainer.events import Event
@@ -49,16 +50,19 @@ class Launch:
             return cls()
         launch = cls(Workers.parse(workers), address, verbose)
         if not importlib.util.find_spec("ray"):
-            raise SDNetError(f"--workers needs Ray, which is not installed. {INSTALL_EXTRA}")
+            raise SDNetError(f"--workers needs Ray, which is not installed. {install_advice('distributed')}")
         if launch.workers and launch.is_private:
             check_fits_this_machine(launch.workers)
         return launch
 
     @property
     def is_private(self) -> bool:
-        """Not given an address, not inside a Ray job (which sets RAY_ADDRESS), and not connected already."""
+        """Not given an address, not inside a Ray job (which sets RAY_ADDRESS), and not connected already.
+
+        To Ray, `local` means a new instance, which would not keep to loopback.
+        """
         is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        return not (self.address or os.environ.get("RAY_ADDRESS") or is_connected)
+        return not is_connected and (self.address or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
     @contextmanager
     def ready(self, settings: TrainSettings) -> Iterator[Executor]:
@@ -78,6 +82,7 @@ class Launch:
 
 
 def train(dataset: Dataset, recipe: Recipe, out: Location, launch: Launch, *, overwrite: bool) -> StoredModel:
+    resume_collection()
     # Claiming the folder stops any run that is writing it, so a command that cannot start must not get that far.
     with launch.ready(recipe.settings) as executor:
         on_gpu = executor.placement is None and wants_cuda(recipe.settings.device, torch.cuda.is_available())

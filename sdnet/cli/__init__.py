@@ -1,16 +1,22 @@
 """The command line. It parses options and prints results; `sdnet.api` does the work."""
 
+import inspect
+import logging
 import signal
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
 from sdnet.cli import clusters, data, experiments, queries, serving, stages
+from sdnet_core.collector import defer_collection
 from sdnet_core.console import say
 from sdnet_core.errors import SDNetError
 
 app = typer.Typer(
     help="A recommender that learns from review text and serves from ids alone.",
+    epilog="Example: sdnet run reviews.json.gz --out out",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,10 +28,27 @@ for _command in (
     *(experiments.explain, experiments.tune, experiments.compare, experiments.reproduce),
     *(data.fetch, data.synth, clusters.doctor, clusters.bundle),
 ):
-    app.command()(_command)
+    # Click does not wrap a paragraph that starts with \b, so an example can be copied.
+    app.command(help=(inspect.getdoc(_command) or "").replace("Example:", "\b\nExample:"))(_command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print("sdnet", next((found.version for found in metadata.distributions(name="sdnet")), "(not installed)"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
+    defer_collection()
+    # Py4J logs a traceback when Ctrl-C finds it waiting for Spark.
+    logging.root.addFilter(lambda record: not record.exc_info or record.exc_info[0] is not KeyboardInterrupt)
     # A scheduler's request to stop ends Spark and Ray in order, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

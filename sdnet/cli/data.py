@@ -31,7 +31,7 @@ def fetch(
     cache: Annotated[str | None, typer.Option(metavar="PATH", help="Default: ~/.cache/sdnet.")] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="A folder that has the same files.")] = None,
 ) -> None:
-    """Download a public dataset from its publisher, and print its path.
+    """Download a public dataset, and print its path.
 
     Example: sdnet fetch amazon2014/Musical_Instruments
     """

@@ -148,7 +148,7 @@ def explain(
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show the words that the teacher attends to, or a CTR model's topics.
+    """Show the words that the teacher weighs, or a CTR model's topics.
 
     Example: sdnet explain model "Superb!" --html explanation.html
     """
