@@ -68,14 +68,15 @@ def test_the_trace_check_sees_leaks():
 
 @pytest.fixture(scope="module")
 def whole_job(tmp_path_factory):
-    """`sdnet run --workers 2`, under strace where there is one."""
+    """`sdnet run --workers 2`, under strace where there is one. Its workers must find a file by a relative path."""
     folder = tmp_path_factory.mktemp("job")
     sdnet.synth(folder / "reviews.json.gz", reviews=1500)
-    prefix = []
+    (folder / "words.txt").write_text(f"superb{' 1' * 8}\nawful{' -1' * 8}\n")
+    settings, prefix = flags(SMALL | {"device": "cpu", "word_vectors": "words.txt"}), []
     if shutil.which("strace") and subprocess.run(["strace", "-o", "/dev/null", "true"]).returncode == 0:
         calls = "trace=connect,listen,sendto,sendmmsg"
         prefix = ["strace", "-f", "--seccomp-bpf", "-qq", "-yy", "-e", calls, "-e", "signal=none", "-o", "trace"]
-    words = ("run", "reviews.json.gz", "--out", "out", "--workers", 2, "--epochs", 2, *flags(SMALL | {"device": "cpu"}))
+    words = ("run", "reviews.json.gz", "--out", "out", "--workers", 2, "--epochs", 2, *settings)
     return folder, command(*words, prefix=prefix, cwd=folder), words
 
 
@@ -85,7 +86,7 @@ def test_the_whole_job_with_two_workers(whole_job, tmp_path):
     assert "row-wise on 2 workers" in done.stderr and "reviews/s" in done.stderr and "WARN" not in done.stderr
     assert "A000000000" in (folder / "out/report.html").read_text()
     assert sdnet.info(folder / "out/scores")["rows"] == 10 * 300
-    sdnet.train(folder / "out/dataset", tmp_path, epochs=2, **SMALL)
+    sdnet.train(folder / "out/dataset", tmp_path, epochs=2, word_vectors=str(folder / "words.txt"), **SMALL)
     assert_same_model(folder / "out/model", tmp_path)
     again = command(*words, cwd=folder)
     assert again.stdout == done.stdout and "nothing to do" in again.stderr and "Scoring" not in again.stderr
@@ -98,8 +99,18 @@ def test_private_ray_and_spark_stay_on_loopback(whole_job):
     assert list(off_loopback(trace.read_text())) == []
 
 
-def test_a_run_moves_between_worker_counts(planted, tmp_path):
-    """From one process to 2, 1 and 3 workers. One worker's batches have no text, and another's one word a review."""
+def train_as_worker(runtime, runs):
+    for run in runs:
+        work(run, runtime)
+
+
+def test_a_run_moves_between_worker_counts(planted, tmp_path, monkeypatch):
+    """From one process to 2, 1 and 3 workers. One worker's batches have no text, and another's one word a review.
+
+    The last are Ray's. They must not import the user's own trainer.py from the current folder.
+    """
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "trainer.py").write_text("raise ImportError('not SDNet')")
     rows, words = planted[0][:700], planted[1]
     dataset = dataset_of(tmp_path / "dataset", rows, words, part_rows=50)
     stored, limits = Dataset.open(dataset), {}
@@ -113,14 +124,13 @@ def test_a_run_moves_between_worker_counts(planted, tmp_path):
     settings = SMALL | {"preset": "paper", "biases": True, "patience": 0, "batch_size": 101, "learning_rate": 0.002}
     sdnet.train(dataset, tmp_path / "straight", epochs=4, **settings)
     assert sdnet.info(tmp_path / "straight")["training"]["rating"]["best_epoch"] == 4
-    for epochs, workers, sharding in [(1, None, "auto"), (2, 2, "table-wise"), (3, 1, "auto"), (4, 3, "row-wise")]:
-        sdnet.train(dataset, tmp_path / "moved", epochs=epochs, workers=workers, sharding=sharding, **settings)
+    first = sdnet.train(dataset, tmp_path / "moved", epochs=1, **settings)
+    for epochs, workers, sharding in [(2, 2, "table-wise"), (3, 1, "auto")]:
+        recipe = Recipe.of("sdnet", None, first["settings"] | {"epochs": epochs, "sharding": sharding})
+        run = open_run(Dataset.open(dataset), recipe, Location.of("moved"), overwrite=False)
+        on_workers(workers, train_as_worker, [run])
+    sdnet.train(dataset, "moved", epochs=4, workers=3, sharding="row-wise", **settings)
     assert_same_model(tmp_path / "moved", tmp_path / "straight")
-
-
-def train_as_worker(runtime, runs):
-    for run in runs:
-        work(run, runtime)
 
 
 def test_every_recipe_is_the_same_on_two_workers(planted, adoptions, tmp_path):
@@ -166,9 +176,9 @@ def test_workers_use_gpus_only_where_each_can_have_one(monkeypatch, capsys):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "graphs"), [("fp32", False), ("bf16", False), ("bf16", True)])
-def test_one_rank_nccl_matches_one_process(dataset, tmp_path, precision, graphs):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_one_rank_nccl_matches_one_process(dataset, tmp_path, precision):
     settings = SMALL | {"epochs": 1, "device": "cuda", "precision": precision}
     sdnet.train(dataset, tmp_path / "alone", **settings)
-    sdnet.train(dataset, tmp_path / "ray", workers=1, cuda_graphs=graphs, **settings)
+    sdnet.train(dataset, tmp_path / "ray", workers=1, **settings)
     np.testing.assert_allclose(unclipped(tmp_path / "ray"), unclipped(tmp_path / "alone"), atol=0.01)

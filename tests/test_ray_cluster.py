@@ -13,6 +13,7 @@ import pytest
 import sdnet
 from tests.ray_cluster import Cluster
 from tests.support import ROOT, SMALL, assert_same_model, command, fingerprint, flags, start, wait_for
+from trainer.events import Failed
 
 SETTINGS = SMALL | {"epochs": 2, "batch_size": 32, "log_steps": 8, "checkpoint_seconds": 0}
 COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
@@ -68,7 +69,8 @@ def test_a_killed_worker_is_restarted_and_the_model_is_the_same(cluster, submitt
 
 
 def test_more_workers_than_the_cluster_holds_are_refused(cluster, dataset, tmp_path):
-    with train(cluster, dataset, tmp_path, 3) as process:
+    env = cluster.env | {"RAY_ADDRESS": cluster.address}
+    with start("train", dataset, "--out", tmp_path, "--workers", 3, env=env) as process:
         assert "can hold at most 2 workers" in process.stderr.read()
     assert process.returncode == 1
 
@@ -101,6 +103,20 @@ def test_a_node_that_cannot_see_the_output_stops_the_run(cluster, dataset, tmp_p
     with train(cluster, dataset, tmp_path / "model", 2) as process:
         log = process.stderr.read()
     assert process.returncode == 1 and "use shared storage" in log and "Epoch" not in log, log
+
+
+def test_workers_that_cannot_start_are_not_retried_for_ever():
+    from ray.train import ControllerError
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerGroupStartupTimeoutError
+    from ray.train.v2._internal.execution.controller.state import ReschedulingState
+
+    from trainer.launch.relay import Informer
+
+    informer = Informer(mailbox=None, starts_left=1)
+    no_room, broken = WorkerGroupStartupTimeoutError(2), WorkerGroupStartupFailedError("No module named 'torch'")
+    told = [informer.news(ReschedulingState(ControllerError(cause))) for cause in (no_room, broken, no_room, broken)]
+    assert told[:3] == [[], [Failed("No module named 'torch'")], []]
+    assert isinstance(told[3][0], sdnet.SDNetError) and "No module named 'torch'" in str(told[3][0])
 
 
 def test_an_autoscaling_cluster_is_waited_for_until_the_time_is_up(dataset, tmp_path):

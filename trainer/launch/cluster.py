@@ -5,9 +5,10 @@ import math
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 
 import ray
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
@@ -19,6 +20,7 @@ from trainer.launch.relay import last_line
 from trainer.runtime import wants_cuda
 from trainer.settings import TrainSettings
 
+QUICK_START = {"worker_process_setup_hook": "sdnet_core.collector.defer_collection"}
 _CONNECT_SECONDS = 20
 
 
@@ -28,15 +30,19 @@ def connected(address: str | None, verbose: bool) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    if address and address.startswith(("ray://", "http://", "https://")):
-        raise SDNetError(f"Ray Train cannot run through {address}. Use `ray job submit`, or the head's HOST:6379.")
-    _check_reachable(address or os.environ["RAY_ADDRESS"])
-    # A job brings its own code; a driver that connects by address must send it.
-    code = {"py_modules": [str(ROOT / package) for package in PACKAGES]} if address else None
+    address = address or os.environ["RAY_ADDRESS"]
+    if address.startswith(("ray://", "http://", "https://")):
+        raise SDNetError(f"Ray Train cannot run through {address}. Use `ray job submit`, or --address HEAD:6379.")
+    _check_reachable(address)
+    # A job brings its own code; any other driver must send it.
+    is_job = RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+    code = None if is_job else QUICK_START | {"py_modules": [str(ROOT / package) for package in PACKAGES]}
     try:
-        ray.init(address, runtime_env=code, log_to_driver=verbose, logging_level=log_level(verbose))
+        # Ray puts the current folder first in its workers' sys.path, where a user's trainer.py would hide ours.
+        with nullcontext() if is_job else chdir("/"):
+            ray.init(address, runtime_env=code, log_to_driver=verbose, logging_level=log_level(verbose))
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise SDNetError(f"Cannot connect to Ray at {address or 'RAY_ADDRESS'}: {last_line(error)}") from None
+        raise SDNetError(f"Cannot connect to Ray at {address}: {last_line(error)}") from None
     try:
         yield
     finally:
@@ -64,7 +70,8 @@ def place_on_cluster(workers: Workers, settings: TrainSettings) -> Placement:
             "This cluster has no GPU now, and SDNet cannot tell whether it could add some. "
             "Say which to train on: --set device=cuda or --set device=cpu."
         )
-    placement = Placement(workers, settings.cpus_per_worker or 1.0, wants_cuda(settings.device, has_gpus or can_grow))
+    on_gpus = wants_cuda(settings.device, has_gpus or can_grow)
+    placement = Placement(workers, settings.cpus_per_worker or 1.0, on_gpus, settings.wait_seconds)
     if (room := _room(placement.needs)) < workers.least:
         if not can_grow:
             raise SDNetError(

@@ -7,6 +7,8 @@ from typing import Any
 
 import ray
 from ray.train.torch import TorchConfig
+from ray.train.v2._internal import callbacks
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
@@ -14,6 +16,7 @@ from trainer.events import Event
 from trainer.launch.loopback import LoopbackConfig
 from trainer.launch.placement import Placement
 from trainer.launch.relay import Relay
+from trainer.launch.surroundings import Surroundings
 from trainer.launch.worker import Assignment, train_on_worker
 from trainer.runs import Run
 
@@ -21,8 +24,9 @@ from trainer.runs import Run
 def train_on_ray(run: Run, send: Callable[[Event], None], placement: Placement, home: str | None = None) -> None:
     """`home` is given on a private Ray: the user's own, which its workers get back."""
     settings, workers = run.recipe.settings, placement.workers
-    relay, backend = Relay(send, settings.wait_seconds, placement), "nccl" if placement.on_gpus else "gloo"
-    assignment = Assignment(run, relay.mailbox, max(1, int(placement.cpus)), {"HOME": home} if home else {})
+    backend, is_private = "nccl" if placement.on_gpus else "gloo", home is not None
+    relay = Relay(send, placement, settings.max_restarts, is_private)
+    assignment = Assignment(run, relay.mailbox, max(1, int(placement.cpus)), Surroundings(home))
     with tempfile.TemporaryDirectory(prefix="sdnet-", ignore_cleanup_errors=True) as scratch:
         trainer = _Trainer(
             train_on_worker,
@@ -41,6 +45,7 @@ def train_on_ray(run: Run, send: Callable[[Event], None], placement: Placement, 
                 callbacks=relay.callbacks,
             ),
         )
+        trainer.is_private = is_private
         relay.during(trainer.fit)
 
 
@@ -51,5 +56,13 @@ def _stays_on_loopback() -> bool:
 
 
 class _Trainer(TorchTrainer):
+    is_private = False
+
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without Ray's change of folder, and without the helpers that have no work here: each is a process."""
+        unused: tuple[type, ...] = callbacks.WorkingDirectorySetupCallback, callbacks.DatasetsCallback
+        unused += (PlacementGroupCleanerCallback,) if self.is_private else ()
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)]
+
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's own handler would answer Ctrl-C by exiting with status 0."""

@@ -33,6 +33,7 @@ class Placement:
     workers: Workers
     cpus: float
     on_gpus: bool
+    wait_seconds: float
 
     @property
     def needs(self) -> dict[str, float]:
@@ -40,7 +41,13 @@ class Placement:
 
     def __str__(self) -> str:
         each = " and ".join(f"{amount:g} {name}" for name, amount in self.needs.items())
-        return f"{self.workers.least} workers of {each} each"
+        return f"{self.workers.least} workers of {each} each" if self.workers.least > 1 else f"1 worker of {each}"
+
+    def timed_out(self) -> SDNetError:
+        return SDNetError(
+            f"Timed out after {self.wait_seconds:g} s waiting for room for {self}. "
+            "See `ray status`; lower --workers, or raise wait_seconds."
+        )
 
 
 def check_fits_this_machine(workers: Workers) -> None:
@@ -61,4 +68,5 @@ def place_on_this_machine(workers: Workers, settings: TrainSettings) -> Placemen
         say(f"{shortage}, so they train on its CPUs. Leave out --workers to use a GPU.")
         gpus = 0
     count = max(workers.least, min(workers.most, gpus or usable_cores()))
-    return Placement(Workers(count, count), settings.cpus_per_worker or max(1, usable_cores() // count), gpus > 0)
+    cpus = settings.cpus_per_worker or max(1, usable_cores() // count)
+    return Placement(Workers(count, count), cpus, gpus > 0, settings.wait_seconds)

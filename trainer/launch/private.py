@@ -18,14 +18,17 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
+from sdnet_core.console import say
 from sdnet_core.errors import SDNetError
 from sdnet_core.source import ROOT
 from trainer.events import Event
 from trainer.launch.placement import Placement
+from trainer.launch.surroundings import Surroundings
 from trainer.openmp import SHORT_SPIN
 
 Task = Callable[[Callable[[Event], None], str | None], None]
 _OBJECT_STORE_BYTES = 100 << 20  # no data passes through it
+_CHILD = f"import sdnet_core.collector as c; c.defer_collection(); from {__name__} import main; main()"
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -47,17 +50,20 @@ def private_environment(home: Path) -> dict[str, str]:
 
 def on_private_ray(task: Task, send: Callable[[Event], None], placement: Placement, verbose: bool) -> None:
     """`task` is pickled, and runs in the child with `send` and the user's own home folder."""
+    say(f"Starting a private Ray: {placement}")
     # In /tmp, because the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(prefix="sdnet-", dir="/tmp", ignore_cleanup_errors=True) as home:
         ours, theirs = Pipe()
         variables = SHORT_SPIN | os.environ | private_environment(Path(home))
-        variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, sys.path)])
-        variables["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.25"
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, [*sys.path, str(ROOT)]))
+        variables |= {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+        variables.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)  # a surrounding job's code is on its own cluster
         log = Path(home, "driver.log")
         with log.open("wb") as chatter, ours:
             child = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-c", _CHILD, str(theirs.fileno())],
                 env=variables,
+                cwd=home,  # Ray's workers import from here first, so not the user's folder
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else chatter,
@@ -66,7 +72,7 @@ def on_private_ray(task: Task, send: Callable[[Event], None], placement: Placeme
             )
             theirs.close()
             try:
-                ours.send((task, placement, str(Path.home()), verbose))
+                ours.send((task, placement, Surroundings(str(Path.home())), verbose))
                 _relay(ours, send)
             except (EOFError, ConnectionError):
                 last = (log.read_text(errors="replace").strip().splitlines() or ["no message"])[-1]
@@ -83,12 +89,13 @@ def _relay(child: Connection, send: Callable[[Event], None]) -> None:
         send(letter)
 
 
-def _drive(parent: Connection) -> None:
+def main() -> None:
     import ray
 
-    from trainer.launch.cluster import log_level
+    from trainer.launch.cluster import QUICK_START, log_level
 
-    task, placement, user_home, verbose = parent.recv()
+    parent: Connection = Connection(int(sys.argv[1]))
+    task, placement, surroundings, verbose = parent.recv()
     home = os.environ["HOME"]
 
     def tell(letter: Event | SDNetError | None) -> None:
@@ -108,13 +115,15 @@ def _drive(parent: Connection) -> None:
             num_cpus=math.ceil(placement.workers.least * placement.cpus),
             num_gpus=placement.workers.least * placement.on_gpus,
             object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env=QUICK_START,
             include_dashboard=False,
             log_to_driver=verbose,
             logging_level=log_level(verbose),
             _temp_dir=home,
             _node_ip_address="127.0.0.1",
         )
-        task(tell, user_home)
+        surroundings.enter()
+        task(tell, surroundings.home)
     except SDNetError as error:
         outcome = error
     except KeyboardInterrupt:
@@ -124,7 +133,3 @@ def _drive(parent: Connection) -> None:
         ray.shutdown()
     tell(outcome)
     shutil.rmtree(home, ignore_errors=True)  # a parent that was killed cannot
-
-
-if __name__ == "__main__":
-    _drive(Connection(int(sys.argv[1])))

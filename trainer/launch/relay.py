@@ -10,40 +10,59 @@ from typing import Any
 import ray
 import ray.train
 from ray.actor import ActorHandle
+from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
 from ray.train.v2._internal.execution.callback import ControllerCallback
-from ray.train.v2.api.callback import UserCallback
+from ray.train.v2._internal.execution.controller.state import ReschedulingState, ResizingState, RestartingState
 
 from sdnet_core.errors import SDNetError
 from trainer.events import Event, Failed, Message, Started
-from trainer.launch.mailbox import open_mailbox
+from trainer.launch.mailbox import Mailbox
 from trainer.launch.placement import Placement
 
 _POLL_SECONDS, _ABORT_SECONDS, _REMINDER_SECONDS = 0.2, 10, 60
 
 
-@dataclass
-class _PostController(ControllerCallback):
-    """Runs in Ray Train's controller, and gives the driver a handle to end it by."""
+class _Stopped:
+    """The workers have gone, and Ray will look for room again."""
 
-    mailbox: Any
+
+@dataclass
+class Informer(ControllerCallback):
+    """Runs in Ray Train's controller. It gives the driver a handle to end it by, and tells of each restart."""
+
+    mailbox: Mailbox
+    starts_left: int
 
     def after_controller_start(self, train_run_context: Any) -> None:
-        ray.get(self.mailbox.post.remote(ray.get_runtime_context().current_actor))
+        ray.get(self.mailbox.post(ray.get_runtime_context().current_actor))
 
+    def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        for letter in self.news(current_state):
+            ray.get(self.mailbox.post(letter))
 
-@dataclass
-class _PostFailures(UserCallback):
-    mailbox: Any
-
-    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        ray.get(self.mailbox.post.remote(Failed(last_line(worker_exceptions[min(worker_exceptions)]))))
+    def news(self, state: Any) -> list[object]:
+        if isinstance(state, RestartingState):
+            return [Failed(_cause(state.training_failed_error)), _Stopped()]
+        if isinstance(state, ResizingState):
+            return [Message("The cluster has grown or shrunk, so the workers start again."), _Stopped()]
+        error = state.training_failed_error if isinstance(state, ReschedulingState) else None
+        # Ray would retry this without end: it has one budget for workers that cannot start and for a full cluster.
+        if isinstance(failure := getattr(error, "controller_failure", None), WorkerGroupStartupFailedError):
+            self.starts_left -= 1
+            cause = last_line(failure.__cause__ or failure)
+            refusal = SDNetError(f"The workers cannot start ({cause}). Run `sdnet doctor` on their nodes.")
+            return [Failed(cause) if self.starts_left >= 0 else refusal]
+        return []
 
 
 class Relay:
-    def __init__(self, send: Callable[[Event], None], wait_seconds: float, placement: Placement) -> None:
-        self.mailbox = open_mailbox()
-        self.callbacks: list[Any] = [_PostController(self.mailbox), _PostFailures(self.mailbox)]
-        self._send, self._wait_seconds, self._placement = send, wait_seconds, placement
+    def __init__(
+        self, send: Callable[[Event], None], placement: Placement, max_restarts: int, is_private: bool
+    ) -> None:
+        self.mailbox = Mailbox()
+        self.callbacks: list[Any] = [Informer(self.mailbox, max_restarts)]
+        self._send, self._placement = send, placement
+        self._abort_seconds = 0 if is_private else _ABORT_SECONDS  # a private Ray is about to end whole
         self._done = threading.Event()
         self._controller: Any = None
         self._error: SDNetError | None = None
@@ -57,21 +76,21 @@ class Relay:
         try:
             fit()
         except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
-            failure = SDNetError(f"Training failed on Ray: {last_line(error)} The same command resumes it.")
+            failure = _resumable(error)
         except BaseException:
             self._abort()
             raise
         finally:
             self._done.set()
             watcher.join()
-            ray.kill(self.mailbox)
+            self.mailbox.close()
         if cause := self._error or failure:
             raise cause
 
     def _abort(self) -> None:
         if self._controller is not None:
             with suppress(ray.exceptions.RayError):
-                ray.get(self._controller.abort.remote(), timeout=_ABORT_SECONDS)
+                ray.get(self._controller.abort.remote(), timeout=self._abort_seconds)
             ray.kill(self._controller)
 
     def _watch(self) -> None:
@@ -79,33 +98,40 @@ class Relay:
         try:
             while not is_last:
                 is_last = self._done.wait(_POLL_SECONDS)
-                for letter in ray.get(self.mailbox.collect.remote()):
+                for letter in self.mailbox.collect():
                     self._read(letter)
                 self._check_wait()
-        except SDNetError as error:
-            self._error = error
+        except (SDNetError, ray.exceptions.RayError) as error:
+            self._error = error if isinstance(error, SDNetError) else _resumable(error)
             self._abort()
 
     def _read(self, letter: Any) -> None:
         if isinstance(letter, SDNetError):
             raise letter
-        if isinstance(letter, Started | Failed):
+        if isinstance(letter, Started | _Stopped):
             self._waiting_since, self._reminders = None if isinstance(letter, Started) else time.monotonic(), 0
-        if isinstance(letter, ActorHandle):
+        elif isinstance(letter, ActorHandle):
             self._controller = letter
         elif letter is not None:
             self._send(letter)
 
     def _check_wait(self) -> None:
         waited = 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
-        if waited > self._wait_seconds and self._controller is not None:
-            raise SDNetError(
-                f"Timed out after {self._wait_seconds:g} s waiting for room for {self._placement}. "
-                "See `ray status`; lower --workers, or raise wait_seconds."
-            )
+        if waited > self._placement.wait_seconds and self._controller is not None:
+            raise self._placement.timed_out()
         if waited // _REMINDER_SECONDS > self._reminders:
             self._reminders += 1
             self._send(Message(f"Still waiting for room for {self._placement}. See `ray status`."))
+
+
+def _resumable(error: BaseException) -> SDNetError:
+    return SDNetError(f"Training failed on Ray: {_cause(error)} The same command resumes it.")
+
+
+def _cause(error: BaseException) -> str:
+    """Of several workers' errors, a death comes first: the others then only report a broken connection."""
+    failures = list(getattr(error, "worker_failures", {}).values()) or [error]
+    return last_line(max(failures, key=lambda failure: isinstance(failure, WorkerHealthCheckFailedError)))
 
 
 def last_line(error: BaseException) -> str:
