@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
 # FBGEMM's CUDA build cannot be imported without an NVIDIA driver.
 FBGEMM ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo fbgemm-gpu || echo fbgemm-gpu-cpu)
@@ -27,7 +28,7 @@ demo: install
 	$(BIN)/sdnet run demo/reviews.json.gz --out demo/out --workers 2 --overwrite
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -19,6 +19,20 @@ if not torch.cuda.is_available():
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 os.environ.pop("RAY_ADDRESS", None)
+# No test's JVM lives long enough to repay the optimising compiler's work.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
+# Under xdist a file stays in one process, with its fixtures. These groups are the longest, so they start first;
+# and Ray's files are one group, because two clusters at once starve each other's start.
+GROUPS = {"test_private_ray": "ray", "test_ray_cluster": "ray", "test_spark_submit": "spark-submit"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: item.path.stem not in GROUPS)
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, item.path.stem)))
 
 
 def pytest_runtest_setup(item):
