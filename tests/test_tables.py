@@ -1,5 +1,6 @@
 """Plain tables against torch's own autograd, TorchRec's against plain ones, and plans for GPUs."""
 
+import itertools
 import math
 
 import pytest
@@ -51,8 +52,8 @@ def compare_on_worker(runtime):
     plain = PlainTables(SPECS, 0.1, CPU)
     take_steps(plain)
     whole = {shard.spec.name: shard.tensors for shard in plain.shards()}
-    for sharding in ("row-wise", "table-wise"):
-        tables = runtime.tables(SPECS, 0.1, sharding, 12)
+    for sharding, by_key in itertools.product(("row-wise", "table-wise"), (False, True)):
+        tables = runtime.tables(SPECS, 0.1, sharding, 12, by_key)
         take_steps(tables, runtime.rank, runtime.workers)
         held = dict.fromkeys(whole, 0)
         for shard in tables.shards():
@@ -61,6 +62,8 @@ def compare_on_worker(runtime):
             expected = {name: t[shard.start : shard.start + rows] for name, t in whole[shard.spec.name].items()}
             torch.testing.assert_close(shard.tensors, expected)
         assert runtime.sum(torch.tensor(list(held.values()))).tolist() == [spec.rows for spec in SPECS]
+        alone = {"items": torch.tensor([runtime.rank % 2])}
+        torch.testing.assert_close(tables.lookup(alone), plain.lookup(alone))
 
 
 def test_sharded_tables_equal_plain_ones():

@@ -21,7 +21,14 @@ class DistributedRuntime(Runtime):
     def __init__(self, device: torch.device, send: Callable[[Event], None]) -> None:
         super().__init__(device, send, dist.get_rank(), dist.get_world_size())
 
-    def tables(self, specs: Sequence[TableSpec], learning_rate: float, sharding: Sharding, batch_size: int) -> Tables:
+    def tables(
+        self,
+        specs: Sequence[TableSpec],
+        learning_rate: float,
+        sharding: Sharding,
+        batch_size: int,
+        by_key: bool = False,
+    ) -> Tables:
         check_fbgemm(self.device)
         from embeddings.sharded.plan import Hardware
         from embeddings.sharded.tables import ShardedTables
@@ -34,13 +41,13 @@ class DistributedRuntime(Runtime):
             gpu_bytes = min(self.gather(torch.cuda.get_device_properties(self.device).total_memory))
         hardware = Hardware(self.gather(str(self.device)), per_host, gpu_bytes)
         tables = ShardedTables(
-            specs, learning_rate, self.device, sharding, hardware, math.ceil(batch_size / self.workers)
+            specs, learning_rate, self.device, sharding, hardware, math.ceil(batch_size / self.workers), by_key
         )
         self.report(Message(tables.description))
         return tables
 
     def sum(self, values: Tensor) -> Tensor:
-        total = values.to(self.device, copy=True)
+        total = values.to(self.device, copy=True, memory_format=torch.contiguous_format)  # NCCL takes no other
         dist.all_reduce(total)
         return total
 

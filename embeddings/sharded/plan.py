@@ -9,6 +9,7 @@ import torchrec
 from torchrec.distributed import sharding_plan
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import ShardingPlan
 
@@ -17,6 +18,7 @@ from sdnet_core.console import byte_size
 from sdnet_core.errors import SDNetError
 
 _TYPES = {"auto": ["row_wise", "table_wise"], "row-wise": ["row_wise"], "table-wise": ["table_wise"]}
+_SPARE_MEMORY = 0.15  # of each GPU, for the networks and their activations, which the planner does not see
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ def make_plan(collection: Any, sharding: Sharding, hardware: Hardware, batch_siz
         name: ParameterConstraints(sharding_types=_TYPES[sharding], compute_kernels=["fused"])
         for name in collection.embedding_bags
     }
-    planner = EmbeddingShardingPlanner(topology, batch_size, constraints=constraints, stats=[])
+    spare = FixedPercentageStorageReservation(_SPARE_MEMORY)
+    planner = EmbeddingShardingPlanner(
+        topology, batch_size, storage_reservation=spare, constraints=constraints, stats=[]
+    )
     try:
         plan = planner.plan(collection, [EmbeddingBagCollectionSharder()])
     except PlannerError:

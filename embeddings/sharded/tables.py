@@ -1,6 +1,11 @@
-"""Tables in one sharded `EmbeddingBagCollection`, with optimizers fused into backward."""
+"""Tables in sharded `EmbeddingBagCollection`s, with optimizers fused into backward.
 
-from collections.abc import Mapping, Sequence
+A collection exchanges rows of all its tables at once, and zeros for those that were not asked for. So a model that
+looks up all its keys together wants one collection, and a model that takes them one by one wants one for each key.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -25,49 +30,72 @@ class ShardedTables(Tables):
         sharding: Sharding,
         hardware: Hardware,
         batch_size: int,
+        by_key: bool,
     ) -> None:
         super().__init__(specs, hardware.workers)
-        collection = meta_collection(specs, hardware.workers)
-        for spec in specs:
-            weights = collection.embedding_bags[spec.name].parameters()
-            if spec.learnt:
-                apply_optimizer_in_backward(RowWiseAdagrad, weights, {"lr": learning_rate, "eps": ADAGRAD_EPS})
-            else:
-                apply_optimizer_in_backward(torch.optim.SGD, weights, {"lr": 1.0})
-        plan = make_plan(collection, sharding, hardware, batch_size)
+        plan = make_plan(_with_optimizers(specs, learning_rate, hardware), sharding, hardware, batch_size)
         self.description = describe_plan(plan, specs, hardware.workers)
-        environment = ShardingEnv.from_process_group(dist.group.WORLD)
-        self._collection = EmbeddingBagCollectionSharder().shard(collection, plan.plan[""], environment, device)
+        groups: dict[str, list[TableSpec]] = {}
+        for spec in specs:
+            groups.setdefault(spec.key if by_key else "", []).append(spec)
+        sharder, world = EmbeddingBagCollectionSharder(), ShardingEnv.from_process_group(dist.group.WORLD)
+        self._collections = [
+            _Collection(
+                own, sharder.shard(_with_optimizers(own, learning_rate, hardware), plan.plan[""], world, device)
+            )
+            for own in groups.values()
+        ]
+        self._shards = [shard for collection in self._collections for shard in collection.shards()]
 
     def lookup(self, ids: Mapping[str, Tensor | Bags]) -> dict[str, Tensor]:
         bags = {key: of if isinstance(of, Bags) else Bags(of, torch.ones_like(of)) for key, of in ids.items()}
-        any_bags = next(iter(bags.values()))
-        empty = Bags(any_bags.ids[:0], torch.zeros_like(any_bags.lengths))
+        return {name: rows for collection in self._collections for name, rows in collection.lookup(bags).items()}
+
+    def shards(self) -> list[Shard]:
+        return self._shards
+
+
+@dataclass(frozen=True)
+class _Collection:
+    specs: list[TableSpec]
+    module: Any
+
+    def lookup(self, bags: Mapping[str, Bags]) -> dict[str, Tensor]:
+        if not (wanted := [spec for spec in self.specs if spec.key in bags]):
+            return {}
+        given = bags[wanted[0].key]
+        empty = Bags(given.ids[:0], torch.zeros_like(given.lengths))
         features = [bags.get(spec.key, empty) for spec in self.specs]
         jagged = KeyedJaggedTensor(
             [spec.name for spec in self.specs],
             torch.cat([feature.ids for feature in features]),
             lengths=torch.cat([feature.lengths for feature in features]),
         )
-        rows = self._collection(jagged).wait()
-        return {spec.name: rows[spec.name][:, : spec.dim] for spec in self.specs if spec.key in ids}
+        rows = self.module(jagged).wait()
+        return {spec.name: rows[spec.name][:, : spec.dim] for spec in wanted}
 
-    def shards(self) -> list[Shard]:
-        weights, optimizer = (
-            self._collection.state_dict(),
-            self._collection.fused_optimizer.state_dict()["state"],
-        )
-        found = []
+    def shards(self) -> Iterator[Shard]:
+        """Without the rows and columns that only pad a table for FBGEMM."""
+        weights, optimizer = self.module.state_dict(), self.module.fused_optimizer.state_dict()["state"]
         for spec in self.specs:
             name = f"embedding_bags.{spec.name}.weight"
-            if (local := _local(weights[name])) is not None:
-                start = local.metadata.shard_offsets[0]
-                rows = max(0, spec.rows - start)
-                tensors = {"weights": local.tensor.detach()[:rows, : spec.dim]}
+            local = _local(weights[name])
+            if local is not None and (start := local.metadata.shard_offsets[0]) < spec.rows:
+                tensors = {"weights": local.tensor.detach()[: spec.rows - start, : spec.dim]}
                 if spec.learnt:
-                    tensors["squares"] = _local(optimizer[name][f"{spec.name}.momentum1"]).tensor[:rows]
-                found.append(Shard(spec, start, tensors))
-        return [shard for shard in found if len(shard.tensors["weights"])]
+                    tensors["squares"] = _local(optimizer[name][f"{spec.name}.momentum1"]).tensor[: spec.rows - start]
+                yield Shard(spec, start, tensors)
+
+
+def _with_optimizers(specs: Sequence[TableSpec], learning_rate: float, hardware: Hardware) -> Any:
+    collection = meta_collection(specs, hardware.workers)
+    for spec in specs:
+        weights = collection.embedding_bags[spec.name].parameters()
+        if spec.learnt:
+            apply_optimizer_in_backward(RowWiseAdagrad, weights, {"lr": learning_rate, "eps": ADAGRAD_EPS})
+        else:
+            apply_optimizer_in_backward(torch.optim.SGD, weights, {"lr": 1.0})
+    return collection
 
 
 def _local(sharded: Any) -> Any:
