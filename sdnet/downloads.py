@@ -10,17 +10,17 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import IO, Any
 
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress
+from rich.progress import DownloadColumn, TimeRemainingColumn
 
-from sdnet_core.console import byte_size, say
+from sdnet_core.console import byte_size, progress_bar, say
 from sdnet_core.errors import SDNetError
 from sdnet_core.storage import Location, PathLike
 
 _SNAP, _UCSD = "https://snap.stanford.edu/data/amazon/productGraph", "https://mcauleylab.ucsd.edu/public_datasets/data"
 _TIMEOUT_SECONDS, _BLOCK = 60, 1 << 20
+_DAMAGE = OSError, EOFError, zlib.error, zipfile.BadZipFile
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,12 @@ def fetch(name: str, cache: PathLike | None, mirror: str | None) -> dict[str, An
     """`mirror` is an address that holds the files under their own names."""
     key, category, end = [*name.split("/", 2), "", ""][:3]
     release = RELEASES.get(key)
-    if (
-        not release
-        or end not in release.files
-        or not re.fullmatch(r"\w+" * ("{}" in release.files[end]), category, re.ASCII)
-    ):
+    pattern = release.files.get(end, "") if release else ""
+    if not release or not pattern or not re.fullmatch(r"\w+" if "{}" in pattern else "", category, re.ASCII):
         raise SDNetError(
             f"Unknown dataset '{name}'. Datasets, with a CATEGORY such as Automotive: {', '.join(names())}."
         )
-    path = release.files[end].format(category)
+    path = pattern.format(category)
     root = Location.of(cache or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/sdnet")
     file = root / key / PurePosixPath(path).name
     url = f"{mirror.rstrip('/')}/{file.name}" if mirror else f"{release.folder}/{path}"
@@ -91,13 +88,8 @@ def fetch(name: str, cache: PathLike | None, mirror: str | None) -> dict[str, An
 
 def _download(url: str, target: Location) -> None:
     """The file appears only once it is whole and sound."""
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), DownloadColumn()
     say(f"Downloading {url}")
-    with (
-        target.create() as file,
-        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar,
-    ):
+    with target.create() as file, progress_bar(DownloadColumn(), TimeRemainingColumn()) as bar:
         try:
             with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
                 size = response.headers.get("Content-Length")
@@ -109,30 +101,33 @@ def _download(url: str, target: Location) -> None:
             raise SDNetError(f"Cannot download {url}: {error}. Check the name, or give --mirror.") from None
         if size and (received := file.tell()) != int(size):
             raise SDNetError(f"{url} ended after {byte_size(received)} of {byte_size(int(size))}. Try again.")
-        file.seek(0)
-        try:
-            with (
-                zipfile.ZipFile(file)
-                if target.name.endswith(".zip")
-                else gzip.GzipFile(fileobj=file, mode="rb") as packed
-            ):
-                is_sound = (
-                    not packed.testzip() if isinstance(packed, zipfile.ZipFile) else packed.seek(0, io.SEEK_END) > 0
-                )
-        except (OSError, EOFError, zlib.error, zipfile.BadZipFile):
-            is_sound = False
-        if not is_sound:
+        if not _is_sound(file, target.name):
             raise SDNetError(
                 f"{url} did not send a whole archive; it may be an error page. Try again, or give --mirror."
             )
 
 
+def _is_sound(file: IO[bytes], name: str) -> bool:
+    """Unpacks all of it, which checks the archive's own checksums."""
+    file.seek(0)
+    try:
+        if name.endswith(".zip"):
+            with zipfile.ZipFile(file) as archive:
+                return archive.testzip() is None
+        with gzip.GzipFile(fileobj=file, mode="rb") as packed:
+            return packed.seek(0, io.SEEK_END) > 0
+    except _DAMAGE:
+        return False
+
+
 def _unpacked(archive: Location, folder: Location) -> Location:
     """Flat, whatever paths the archive names."""
-    with zipfile.ZipFile(io.BytesIO(archive.read())) as packed:
-        for member in packed.infolist():
-            if (name := PurePosixPath(member.filename).name).endswith((".dat", ".txt")) and not (
-                folder / name
-            ).exists():
-                (folder / name).write(packed.read(member))
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive.read())) as packed:
+            for member in packed.infolist():
+                file = folder / PurePosixPath(member.filename).name
+                if file.name.endswith((".dat", ".txt")) and not file.exists():
+                    file.write(packed.read(member))
+    except _DAMAGE as error:
+        raise SDNetError(f"{archive} is damaged ({error}). Delete it, and fetch it again.") from None
     return folder

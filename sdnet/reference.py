@@ -3,12 +3,11 @@
 import ast
 import inspect
 import itertools
-import typing
 from collections.abc import Iterator
 
 import msgspec
 
-from sdnet_core.settings import Settings
+from sdnet_core.settings import Settings, choices_of
 from spark_jobs.prepare.settings import PrepareSettings
 from spark_jobs.score.request import ScoreSettings
 from trainer.models.registry import MODELS
@@ -41,7 +40,7 @@ def _section(title: str, kind: type[Settings], base: type[Settings] = Settings) 
     for field in msgspec.structs.fields(kind):
         if (name := field.name) in common and common[name] == defaults[name] and name not in preset:
             continue
-        choices = typing.get_args(field.type) if typing.get_origin(field.type) is typing.Literal else ()
+        choices = choices_of(field.type)
         meaning = " ".join([*meanings.get(name, "").split(), *[f"One of {', '.join(choices)}."] * bool(choices)])
         mark = " ✓" * (name in getattr(kind, "OPERATIONAL", ()))
         rows.append([f"`{name}`{mark}", _shown(defaults[name]), *[_shown(preset.get(name))] * bool(preset), meaning])

@@ -1,12 +1,17 @@
-"""Environment variables for the processes that we start, without leaving them changed for our caller."""
+"""This process's surroundings: its environment variables, and its cores."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """For the processes that we start, without leaving them changed for our caller."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -20,4 +25,9 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container sees all the host's cores, so its quota counts too."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores

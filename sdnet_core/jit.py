@@ -1,12 +1,39 @@
 """numba, as this project uses it: compiled once per machine, and free of the GIL."""
 
+import functools
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from sdnet_core.console import say
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def compiled(**options: Any) -> Callable[[_F], _F]:
-    return cast(Callable[[_F], _F], numba.njit(cache=True, nogil=True, **options))
+    def decorate(function: _F) -> _F:
+        try:
+            kernel = numba.njit(cache=True, nogil=True, **options)(function)
+            if not numba.config.DISABLE_JIT:
+                _require_writable(kernel.stats.cache_path)
+        except (RuntimeError, OSError):  # a read-only install and no home folder, as in many containers
+            _say_uncached()
+            kernel = numba.njit(nogil=True, **options)(function)
+        return cast(_F, kernel)
+
+    return decorate
+
+
+@functools.cache
+def _require_writable(folder: str) -> None:
+    """For code in a zip, as on Spark's executors, numba does not check, and would fail at the first call."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+
+
+@functools.cache
+def _say_uncached() -> None:
+    say("Kernels are compiled anew in each process, as numba has no folder to cache them in. Set XDG_CACHE_HOME.")

@@ -1,11 +1,14 @@
 """Validated settings. Each component declares its own, as a subclass of `Settings`."""
 
 import difflib
+import os
 import tomllib
+import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
+import numpy as np
 
 from sdnet_core.errors import SDNetError
 from sdnet_core.storage import Location
@@ -31,13 +34,28 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         for field in msgspec.structs.fields(cls):
             if (value := values.get(field.name)) is not None:
                 try:
-                    given[field.name] = msgspec.convert(value, field.type, strict=False)
+                    given[field.name] = msgspec.convert(_plain(value), field.type, strict=False)
                 except msgspec.ValidationError as error:
-                    raise SDNetError(f"Setting {field.name}={value!r} is not valid: {error}.") from None
+                    cause = f"it is one of {', '.join(choices)}" if (choices := choices_of(field.type)) else error
+                    raise SDNetError(f"Setting {field.name}={value!r} is not valid: {cause}.") from None
         return cls(**given)
 
     def as_dict(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
+
+
+def _plain(value: Any) -> Any:
+    """msgspec takes neither NumPy's numbers nor paths."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def choices_of(kind: Any) -> tuple[str, ...]:
+    """The values of a setting that is a `Literal`, or an optional one."""
+    if typing.get_origin(kind) is Literal:
+        return typing.get_args(kind)
+    return tuple(choice for member in typing.get_args(kind) for choice in choices_of(member))
 
 
 def read_config(path: Location) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import re
 import tempfile
+import urllib.parse
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,11 +21,14 @@ PathLike = str | os.PathLike[str]
 
 
 @functools.cache
-def _object_store(root: str) -> Any:
+def _object_store(root: str) -> tuple[Any, str]:
+    """The file system of `SCHEME://HOST`, and the path that it gives that root: a bucket's name, or nothing."""
     try:
-        return fs.FileSystem.from_uri(root)[0]
+        store, path = fs.FileSystem.from_uri(root)
     except (pa.ArrowException, OSError) as error:
-        raise SDNetError(f"Cannot open the storage at {root}: {error}") from None
+        kind = RemoteStorageError if isinstance(error, OSError) else SDNetError
+        raise kind(f"Cannot open the storage at {root}: {error}") from None
+    return store, path
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,17 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike) -> Self:
-        text = os.fspath(path).removeprefix("file://")
-        if "://" not in text:
-            return cls(str(Path(text).expanduser().resolve()))
-        return cls(text.replace("s3a://", "s3://", 1).rstrip("/"))
+        text = os.fspath(path)
+        if text.startswith("file:/"):
+            text = urllib.parse.unquote(text.removeprefix("file:").removeprefix("//"))
+        if "://" in text:
+            scheme, _, rest = text.replace("s3a://", "s3://", 1).partition("://")
+            text = f"{scheme}://{re.sub('//+', '/', rest).rstrip('/')}"  # Arrow refuses an empty part
+        else:  # `Path` raises on a name that starts with ~ and is nobody's home, and on a loop of links
+            text = os.path.realpath(os.path.expanduser(text))  # noqa: PTH111
+        if text != text.encode(errors="replace").decode():
+            raise SDNetError(f"The path {text!a} is not in UTF-8. Rename it.")
+        return cls(text)
 
     def __str__(self) -> str:
         return self.uri
@@ -61,8 +73,9 @@ class Location:
                 yield fs.LocalFileSystem(), self.uri
             else:
                 scheme, _, path = self.uri.partition("://")
-                host, _, rest = path.partition("/")
-                yield _object_store(f"{scheme}://{host}"), f"/{rest}" if scheme == "hdfs" else path
+                host = path.partition("/")[0]
+                store, root = _object_store(f"{scheme}://{host}")
+                yield store, root + path.removeprefix(host)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else str(error)
             raise (SDNetError if self.is_local else RemoteStorageError)(f"Cannot {verb} {self}: {reason}.") from None
@@ -79,17 +92,22 @@ class Location:
 
     def stamp(self) -> dict[str, tuple[int, int]]:
         """The size and modification time of each file below this folder, by relative path, or of this file."""
-        found = [info] if (info := self._info()).is_file else self._list(recursive=True)
-        with self.access("list") as (_, path):
-            return dict(sorted((i.path[len(path) + 1 :], (i.size, i.mtime_ns)) for i in found if i.is_file))
+        found = {"": info} if (info := self._info()).is_file else self._list(recursive=True)
+        return {name: (info.size, info.mtime_ns) for name, info in found.items() if info.is_file}
 
-    def _list(self, *, recursive: bool) -> list[Any]:
+    def _list(self, *, recursive: bool) -> dict[str, Any]:
+        """By relative path, in order."""
         with self.access("list") as (store, path):
-            return list(store.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive)))
+            found = store.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+        try:
+            by_name = {info.path.removeprefix(path).lstrip("/"): info for info in found}
+        except UnicodeDecodeError as error:
+            raise SDNetError(f"{self} holds {error.object!r}, whose name is not in UTF-8. Rename it.") from None
+        return dict(sorted(by_name.items()))
 
     def children(self) -> list["Location"]:
         """What a folder holds, by name; nothing if there is no such folder."""
-        return [self / name for name in sorted(info.base_name for info in self._list(recursive=False))]
+        return [self / name for name in self._list(recursive=False)]
 
     def file_sizes(self) -> dict[str, int]:
         """The bytes in each file below this folder, by relative path."""
