@@ -1,6 +1,7 @@
 """Serves items that nobody has yet. The teacher turns their text into rows, in a copy of the model."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,18 +13,19 @@ from scipy import sparse
 from sdnet_core.console import say
 from sdnet_core.errors import SDNetError
 from sdnet_core.lists import Matrix
-from sdnet_core.model import TRAINING, ModelManifest, StoredModel, write_head_rows, write_model_part
+from sdnet_core.model import TRAINING, ModelManifest, StoredModel, Written, write_head_rows, write_model_part
 from sdnet_core.output import Output, check_output
 from sdnet_core.scoring.rows import HeadRows
 from sdnet_core.scoring.side import UNKNOWN, SideReader, as_ids
 from sdnet_core.storage import Location, PathLike
-from sdnet_core.stored import Part
+from sdnet_core.stored import Part, by_table
 from spark_jobs.prepare.side_inputs import text_words, with_plain_titles
 from spark_jobs.readers.roles import ITEM_TEXT
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.source import Source
 from trainer.models.registry import MODELS
 from trainer.models.text import grouping
+from trainer.runs import has_progress, other_runs
 from trainer.teachers import TEACHER, VOCABULARY, read_teacher, read_vocabulary
 
 
@@ -33,31 +35,39 @@ def add_items(model: PathLike, items: Any, out: PathLike, overwrite: bool, setti
     if location == stored.location:
         raise SDNetError(f"{location} is the model itself. Give the copy its own --out.")
     check_output(location, ModelManifest.KIND, overwrite=overwrite)
+    if not overwrite and has_progress(location):
+        raise SDNetError(f"{location} holds an unfinished run. Pass --overwrite to drop it, or choose another --out.")
     reader, texts = SideReader(stored, "items", None), _read(items, settings)
     is_new = reader.find(texts["item_id"].combine_chunks()) == UNKNOWN
     if known := len(texts["item_id"].filter(~is_new).unique()):
         say(f"{known:,} of the items are in the model already, and stay as they are.")
     if not len(texts := texts.filter(is_new)):
         raise SDNetError("There is no new item to add.")
-    new = with_plain_titles(
-        texts.group_by("item_id").aggregate([("title", "min")]).rename_columns(["item_id", "title"])
-    )
+    new = _titled(texts)
     rows = _describe(stored, reader, texts, new["item_id"].combine_chunks())
     output = Output.claim(location, ModelManifest.KIND, overwrite=overwrite)
-    superseded = (location / TRAINING).children()
-    output.commit(_write(stored, reader, new, rows, output), superseded)
+    output.commit(_write(stored, reader, new, rows, output), other_runs(location, output.token))
     return StoredModel.open(location)
 
 
 def _read(items: Any, settings: Mapping[str, Any]) -> pa.Table:
     if isinstance(items, Mapping):
-        pairs = [(item, text) for item, own in items.items() for text in ([own] if isinstance(own, str) else own)]
-        ids = as_ids([item for item, _ in pairs], "items")
-        items = pa.table({"item_id": ids, "description": as_ids([text for _, text in pairs], "texts")})
+        # An item with no text still gets a row, to be served as an unknown one is.
+        texts = [as_ids("" if own is None else own, "an item's texts").to_pylist() or [""] for own in items.values()]
+        ids = as_ids(list(items), "items").take(np.repeat(np.arange(len(texts)), list(map(len, texts))))
+        items = pa.table({"item_id": ids, "description": pa.array(chain(*texts), pa.string())})
     rows = Source.of(items, ITEM_TEXT, ReadSettings.parse(settings)).collect()
     for bad in rows.filter(rows["reason"].is_valid())[:1].to_pylist():
         raise SDNetError(f"A row of {bad['file']} is bad ({bad['reason']}): {bad['row'][:120]!r}.")
     return rows
+
+
+def _titled(texts: pa.Table) -> pa.Table:
+    """Each item once, with the least of its titles that are not blank, as in `prepare`."""
+    titles = pc.utf8_trim(texts["title"], " ")
+    titles = pc.if_else(pc.equal(titles, ""), None, titles)
+    least = pa.table({"item_id": texts["item_id"], "title": titles}).group_by("item_id").aggregate([("title", "min")])
+    return with_plain_titles(least.rename_columns({"title_min": "title"}))
 
 
 def _describe(model: StoredModel, reader: SideReader, texts: pa.Table, ids: pa.Array) -> dict[str, HeadRows]:
@@ -66,10 +76,8 @@ def _describe(model: StoredModel, reader: SideReader, texts: pa.Table, ids: pa.A
     tokens = pc.index_in(words["word"], vocabulary)
     words, tokens = words.filter(tokens.is_valid()), tokens.drop_null()
     entries = words["count"].to_numpy().astype(np.float32), (words["row"].to_numpy(), tokens.to_numpy())
-    counts, item_of = (
-        Matrix(entries, (len(texts), len(vocabulary))),
-        grouping(pc.index_in(texts["item_id"], ids).to_numpy(), len(ids)),
-    )
+    counts = Matrix(entries, (len(texts), len(vocabulary)))
+    item_of = grouping(pc.index_in(texts["item_id"], ids).to_numpy(), len(ids))
     kind, heads = MODELS[model.manifest.model], model.manifest.heads
     found = {
         name: kind.describe_items(read_teacher(model, name), head, counts, item_of) for name, head in heads.items()
@@ -87,33 +95,31 @@ def _write(
     """Items are numbered in the order of their ids, so the old ones move, and users' known items with them."""
     every = pa.concat_tables([model.read_table("items"), new])
     order, size = pc.sort_indices(every["item_id"]).to_numpy(), model.manifest.id_part_rows
-    spans, moved = (
-        [order[start : start + size] for start in range(0, len(order), size)],
-        np.argsort(order).astype(np.int32),
-    )
-
-    def written() -> Iterator[dict[str, Part]]:
-        yield from (write_model_part(output, "items", n, every.take(span)) for n, span in enumerate(spans))
-        for n, table in enumerate(model.iter_table("known")):
-            lists = table["known"].combine_chunks()
-            known = pa.ListArray.from_arrays(lists.offsets, moved[lists.values.to_numpy()])
-            yield write_model_part(output, "known", n, pa.table({"known": known}))
-        for head, added in rows.items():
-            pieces = [*(reader.part_rows_of(head, n) for n in reader.parts), added]
-            words = None if added.words is None else sparse.vstack([piece.words for piece in pieces], "csr")
-            joined = HeadRows(np.concatenate([piece.dense for piece in pieces]), words)
-            for n, span in enumerate(spans):
-                yield write_head_rows(output, f"{head}/items", n, (part := joined[span]).dense, part.words)
-
-    tables: dict[str, list[Part]] = {}
-    for table, part in (entry for parts in written() for entry in parts.items()):
-        tables.setdefault(table, []).append(part)
-    for table in model.manifest.tables.keys() - tables.keys():
-        for part in model.manifest.tables[table]:
-            path = f"{output.data}/{part.path.partition('/')[2]}"
-            (output.location / path).write(model.read_bytes(part))
-            tables.setdefault(table, []).append(msgspec.structs.replace(part, path=path))
+    spans = [order[start : start + size] for start in range(0, len(order), size)]
+    moved = np.argsort(order).astype(np.int32)
+    written: Written = []
+    for n, span in enumerate(spans):
+        written += write_model_part(output, "items", n, every.take(span))
+    for n, table in enumerate(model.iter_table("known")):
+        lists = table["known"].combine_chunks()
+        known = pa.ListArray.from_arrays(lists.offsets, moved[lists.values.to_numpy()])
+        written += write_model_part(output, "known", n, pa.table({"known": known}))
+    for head, added in rows.items():
+        pieces = [*(reader.part_rows_of(head, n) for n in reader.parts), added]
+        words = None if added.words is None else sparse.vstack([piece.words for piece in pieces], "csr")
+        joined = HeadRows(np.concatenate([piece.dense for piece in pieces]), words)
+        for n, part in enumerate(joined[span] for span in spans):
+            written += write_head_rows(output, f"{head}/items", n, part.dense, part.words)
+    for unchanged in model.manifest.tables.keys() - dict(written).keys():
+        written += _copy(model, unchanged, output)
     for name in (TEACHER, VOCABULARY):  # so that more items can be added to the copy
         (output.location / TRAINING / output.token / name).write((model.run_folder / name).read())
     first_ids = model.manifest.first_ids | {"items": every["item_id"].take(order[::size]).to_pylist()}
-    return msgspec.structs.replace(model.manifest, tables=tables, first_ids=first_ids, run=output.token)
+    return msgspec.structs.replace(model.manifest, tables=by_table(written), first_ids=first_ids, run=output.token)
+
+
+def _copy(model: StoredModel, table: str, output: Output) -> Iterator[tuple[str, Part]]:
+    for part in model.manifest.tables[table]:
+        path = f"{output.data}/{part.path.partition('/')[2]}"
+        (output.location / path).write(model.read_bytes(part))
+        yield table, msgspec.structs.replace(part, path=path)

@@ -6,7 +6,11 @@ float32 `.npy` matrices, [rows, 1 + rank], with the bias in column 0. The tables
 with `words` adds the dot product of sparse rows, from `HEAD/users-words` and `HEAD/items-words`.
 """
 
+import functools
 import io
+import resource
+import weakref
+from pathlib import Path
 from typing import IO, Any, Literal
 
 import msgspec
@@ -18,7 +22,16 @@ from sdnet_core.checkpoint import EpochResult
 from sdnet_core.dataset import Ratings
 from sdnet_core.output import Output
 from sdnet_core.storage import Location
-from sdnet_core.stored import Manifest, Part, Stored, checksum, corrupt, part_name, write_part, write_table_part
+from sdnet_core.stored import (
+    Manifest,
+    Part,
+    Stored,
+    checksum,
+    part_name,
+    require_checksum,
+    write_part,
+    write_table_part,
+)
 
 Side = Literal["users", "items"]
 By = Literal["rating", "preference"]
@@ -26,6 +39,7 @@ SIDES: tuple[Side, Side] = ("users", "items")
 ID_COLUMNS = {"users": "user_id", "items": "item_id"}
 TRAINING = "training"
 _MAPPED_BYTES = 1 << 20
+_maps: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 class PairNetwork(msgspec.Struct, frozen=True):
@@ -102,23 +116,39 @@ class ModelManifest(Manifest, frozen=True, kw_only=True):
     """By head."""
 
 
-def write_head_rows(output: Output, table: str, number: int, dense: NDArray[np.float32], words: Any) -> dict[str, Part]:
+Written = list[tuple[str, Part]]
+"""Parts with the names of their tables."""
+
+
+def write_head_rows(output: Output, table: str, number: int, dense: NDArray[np.float32], words: Any) -> Written:
     """One part of the table `HEAD/SIDE`, and of its sparse rows if there are any."""
 
     def write(file: IO[bytes]) -> int:
         np.save(file, dense, allow_pickle=False)
         return len(dense)
 
-    parts = {table: write_part(output.location, f"{output.data}/{table}/{part_name(number, 'npy')}", write)}
+    written = [(table, write_part(output.location, f"{output.data}/{table}/{part_name(number, 'npy')}", write))]
     if words is not None:
-        from sdnet_core.lists import columns_of
+        from sdnet_core.lists import columns_of  # it loads SciPy, which most models are served without
 
-        parts |= write_model_part(output, f"{table}-words", number, pa.table(columns_of(words), ["words", "weights"]))
-    return parts
+        written += write_model_part(output, f"{table}-words", number, pa.table(columns_of(words), ["words", "weights"]))
+    return written
 
 
-def write_model_part(output: Output, table: str, number: int, rows: pa.Table) -> dict[str, Part]:
-    return {table: write_table_part(output.location, f"{output.data}/{table}/{part_name(number)}", rows)}
+def write_model_part(output: Output, table: str, number: int, rows: pa.Table) -> Written:
+    return [(table, write_table_part(output.location, f"{output.data}/{table}/{part_name(number)}", rows))]
+
+
+@functools.lru_cache(1 << 14)
+def _verify(file: Location, part: Part, changed: int) -> None:
+    """Once for each state of the file, as a scorer with little memory maps a part again for every block of users."""
+    with file.open() as content:
+        require_checksum(file, part, checksum(content))
+
+
+def _can_map() -> bool:
+    """Python keeps a file open for each map, and a large model has more parts than a process may have files."""
+    return len(_maps) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
 
 
 class StoredModel(Stored[ModelManifest]):
@@ -131,12 +161,14 @@ class StoredModel(Stored[ModelManifest]):
     def read_matrix(self, table: str, number: int) -> NDArray[np.float32]:
         """A part of a head's table. A large one on a local disk is mapped, so that processes share its pages."""
         part = self.manifest.tables[table][number]
-        if not self.location.is_local or part.bytes < _MAPPED_BYTES:
+        if not self.location.is_local or part.bytes < _MAPPED_BYTES or not _can_map():
             return np.asarray(np.load(io.BytesIO(self.read_bytes(part)), allow_pickle=False))
-        with (self.location / part.path).open() as file:
-            if checksum(file) != part.crc32:
-                raise corrupt(self.location / part.path, "its checksum does not match")
-        return np.asarray(np.load((self.location / part.path).uri, mmap_mode="c", allow_pickle=False))
+        with self.reading(part) as file, file.open():
+            _verify(file, part, Path(file.uri).stat().st_ctime_ns)
+            # Copy-on-write, because numba would compile a second time for a read-only array.
+            mapped = np.load(file.uri, mmap_mode="c", allow_pickle=False)
+        _maps.add(mapped.base)
+        return np.asarray(mapped)
 
     def summary(self) -> dict[str, Any]:
         manifest = self.manifest

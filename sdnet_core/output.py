@@ -7,6 +7,7 @@ itself in `_writer.json`, and an earlier one stops when it sees that.
 
 import os
 import platform
+import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from sdnet_core.storage import Location, PathLike
 from sdnet_core.stored import MANIFEST, Manifest, decode, stored_kind, write_manifest
 
 WRITER = "_writer.json"
-_DATA = "data-"
+_DATA, _TOKEN_DIGITS = "data-", 12
 
 
 class _Writer(msgspec.Struct):
@@ -48,9 +49,16 @@ def check_output(location: Location, kind: str, *, overwrite: bool) -> None:
 def new_file(path: PathLike, *, overwrite: bool) -> Location:
     """Where to write a single file, if that would lose nothing."""
     refuse_ray_working_copy(location := Location.of(path))
+    if location.exists() and not location.is_file():
+        raise SDNetError(f"{location} is a folder or a device, and a file is needed here. Choose another place.")
     if location.exists() and not overwrite:
         raise _exists(location)
     return location
+
+
+def writers_folders(location: Location, prefix: str = "") -> list[Location]:
+    """The subfolders that are named for a writer. All else there is the user's, and is never deleted."""
+    return [c for c in location.children() if re.fullmatch(f"{prefix}[0-9a-f]{{{_TOKEN_DIGITS}}}", c.name)]
 
 
 def _exists(location: Location) -> SDNetError:
@@ -86,7 +94,7 @@ class Output:
     @classmethod
     def claim(cls, location: Location, kind: str, *, overwrite: bool) -> Self:
         check_output(location, kind, overwrite=overwrite)
-        token = uuid.uuid4().hex[:12]
+        token = uuid.uuid4().hex[:_TOKEN_DIGITS]
         (location / WRITER).write(msgspec.json.encode(_Writer(kind, token)))
         return cls(location, token)
 
@@ -103,8 +111,8 @@ class Output:
             )
 
     def commit(self, manifest: Manifest, superseded: Iterable[Location] = ()) -> None:
-        """Make the output whole, then remove `superseded` and what earlier writers left."""
-        earlier = [c for c in self.location.children() if c.name.startswith(_DATA) and c.name != self.data]
+        """Make the output whole, then remove what earlier writers left, and `superseded` in its order."""
+        earlier = [folder for folder in writers_folders(self.location, _DATA) if folder.name != self.data]
         earlier += superseded
         self.check_held()
         write_manifest(self.location, manifest)

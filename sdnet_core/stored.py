@@ -2,7 +2,8 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar, Generic, Self, TypeVar
 
@@ -29,6 +30,17 @@ class Part(msgspec.Struct, frozen=True):
     crc32: int
 
 
+PartsByTable = dict[str, list[Part]]
+
+
+def by_table(written: Iterable[tuple[str, Part]]) -> PartsByTable:
+    """Each table's parts in the order of their paths, whoever wrote them."""
+    tables: PartsByTable = {}
+    for table, part in sorted(written, key=lambda entry: entry[1].path):
+        tables.setdefault(table, []).append(part)
+    return tables
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Written last: a folder is whole exactly when it has one."""
 
@@ -37,7 +49,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     """The fingerprint of the input."""
     settings: dict[str, Any]
-    tables: dict[str, list[Part]]
+    tables: PartsByTable
 
     def rows(self, table: str) -> int:
         return sum(part.rows for part in self.tables[table])
@@ -149,6 +161,11 @@ def corrupt(file: Location, cause: str) -> SDNetError:
     return SDNetError(f"{file} is corrupt ({cause}). Restore it from a copy, or delete its folder and make that again.")
 
 
+def require_checksum(file: Location, part: Part, found: int) -> None:
+    if found != part.crc32:
+        raise corrupt(file, "its checksum does not match")
+
+
 def check_parts(folder: Location, manifest: Manifest) -> None:
     """Refuse a folder with a missing or truncated file, without reading any."""
     parts = manifest.parts()
@@ -178,13 +195,31 @@ class Stored(Generic[M]):
     def open(cls, path: PathLike | Location) -> Self:
         location = path if isinstance(path, Location) else Location.of(path)
         manifest = read_manifest(location, cls.MANIFEST_TYPE)
-        check_parts(location, manifest)
+        try:
+            check_parts(location, manifest)
+        except SDNetError:
+            if read_manifest(location, cls.MANIFEST_TYPE).tables == manifest.tables:
+                raise
+            return cls.open(location)  # it was replaced just now
         return cls(location, manifest)
 
+    @contextmanager
+    def reading(self, part: Part) -> Iterator[Location]:
+        """The part's file. Parts are read when first needed, and by then a writer may have replaced the folder."""
+        try:
+            yield self.location / part.path
+        except SDNetError:
+            if stored_kind(self.location) and part not in read_manifest(self.location, type(self.manifest)).parts():
+                raise SDNetError(
+                    f"{self.location} has been replaced since it was opened. Open it again; and write a new "
+                    f"{self.manifest.KIND} to a folder of its own while the old one is in use."
+                ) from None
+            raise
+
     def read_bytes(self, part: Part) -> bytes:
-        content = (self.location / part.path).read()
-        if zlib.crc32(content) != part.crc32:
-            raise corrupt(self.location / part.path, "its checksum does not match")
+        with self.reading(part) as file:
+            content = file.read()
+            require_checksum(file, part, zlib.crc32(content))
         return content
 
     def read_part(self, part: Part, columns: list[str] | None = None) -> pa.Table:

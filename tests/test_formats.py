@@ -4,6 +4,7 @@ They come from made-up data: 200 reviews of `sdnet synth`, an `sdnet` model and 
 `ctr-dae` model of `planted_adoptions`.
 """
 
+import json
 import shutil
 
 import numpy as np
@@ -29,7 +30,10 @@ def test_a_stored_model_gives_its_stored_scores(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_stored_checkpoint_continues_on_its_stored_dataset(name, tmp_path, capsys):
     shutil.copytree(FIXTURES / name, tmp_path / name)
-    settings = sdnet.info(tmp_path / name)["settings"] | {"epochs": 2}
+    manifest = json.loads((file := tmp_path / name / "_manifest.json").read_text())
+    del manifest["settings"]["start_from"]  # as if that setting had come after this model was stored
+    file.write_text(json.dumps(manifest))
+    settings = manifest["settings"] | {"epochs": 2}
     fits = sdnet.train(FIXTURES / MODELS[name], tmp_path / name, model=name, **settings)["training"]
     assert capsys.readouterr().err.count("Resuming after 1 epochs") >= len(fits)
     assert all(fit["epochs"] == 2 for fit in fits.values())

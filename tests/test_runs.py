@@ -9,12 +9,16 @@ import signal
 import subprocess
 import sys
 import uuid
+import zipfile
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sdnet
 from sdnet.planted import planted_reviews, write_dataset
+from sdnet_core import environment
+from sdnet_core.source import source_zip
 from sdnet_core.storage import Location
 from spark_jobs.readers.files import list_files
 from tests.faults import Killed, kill_at
@@ -129,13 +133,15 @@ def test_a_second_run_takes_over_and_the_first_stops(dataset, straight, tmp_path
 def test_a_finished_run_is_left_alone_and_changes_are_refused_by_name(dataset, model, tmp_path):
     other = dataset_of(tmp_path / "other", *planted_reviews(100, vocabulary=100))
     before = Location.of(model).stamp()
-    sdnet.train(dataset, model, epochs=2, **SMALL)
+    sdnet.train(dataset, model, epochs=np.int64(2), **SMALL)
     for source, settings, message in [
         (other, SMALL, "different dataset"),
         (dataset, {"model": "bias"}, "sdnet, not bias"),
         (dataset, SMALL | {"learning_rate": 0.5}, r"learning_rate=\S+, not 0.5"),
         (dataset, {"learning_rat": 1}, "Did you mean 'learning_rate'"),
         (dataset, {"epochs": 0}, "epochs=0"),
+        (dataset, {"teacher": "gru"}, "one of cnn, lstm"),
+        (dataset, {"start_from": 5}, "start_from=5"),
         (dataset, {"preset": "best"}, "presets: paper"),
         (dataset, {"workers": "3:2"}, "MIN:MAX"),
         (dataset, {"device": "cuda", "overwrite": True}, "no usable GPU"),
@@ -145,6 +151,96 @@ def test_a_finished_run_is_left_alone_and_changes_are_refused_by_name(dataset, m
         with pytest.raises(sdnet.SDNetError, match=message):
             sdnet.train(source, model, **settings)
     assert Location.of(model).stamp() == before
+
+
+def checkpoints(model):
+    return sorted(file.parent.name[:5] for file in model.glob("training/*/*/*/*/_manifest.json"))
+
+
+def killed_once(condition, *arguments, **settings):
+    """Train, and be killed at the first file that is written after `condition` holds."""
+    create = Location.create
+
+    def guarded(location):
+        if condition():
+            raise Killed
+        return create(location)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Location, "create", guarded)
+        sdnet.train(*arguments, **settings)
+
+
+def test_a_model_keeps_its_checkpoints_until_its_continuation_is_whole(dataset, tmp_path):
+    settings, out = {"model": "mf", "patience": 0, "refit": True, "table_learning_rate": 0.01}, tmp_path / "model"
+    sdnet.train(dataset, out, epochs=1, **settings)
+    killed_once(lambda: "00003" in checkpoints(out), dataset, out, epochs=4, **settings)
+    assert sdnet.update(out, dataset, tmp_path / "updated", refit=False)["training"]["rating"]["epochs"] == 1
+    assert sdnet.train(dataset, out, epochs=4, **settings)["training"]["rating"]["best_epoch"] == 4
+    assert checkpoints(out) == ["00004", "00004"]
+
+
+def test_of_two_unfinished_runs_the_matching_one_resumes(dataset, model, tmp_path, capsys):
+    for count, seed in enumerate((1, 2), 1):
+        has_saved = lambda count=count: len(checkpoints(tmp_path)) == count  # noqa: E731
+        killed_once(has_saved, dataset, tmp_path, model="mf", seed=seed, overwrite=True)
+    with pytest.raises(sdnet.SDNetError, match="holds an unfinished run"):
+        sdnet.add_items(model, {"new": "w1"}, tmp_path)
+    with pytest.raises(sdnet.SDNetError, match="not 3"):
+        sdnet.train(dataset, tmp_path, model="mf", seed=3)
+    sdnet.train(dataset, tmp_path, model="mf", seed=2, epochs=2)
+    assert "Resuming after 1 epochs" in capsys.readouterr().err and len(list(tmp_path.glob("training/*"))) == 1
+
+
+def test_replacing_spares_the_users_files_and_is_named_to_a_reader(dataset, place):
+    sdnet.train(dataset, place.uri, model="bias")
+    scorer, notes = sdnet.load(place.uri), [place / "data-notes.txt", place / "training/plots/loss.svg"]
+    for note in notes:
+        note.write(b"mine")
+    sdnet.train(dataset, place.uri, model="popularity", overwrite=True)
+    assert [note.read() for note in notes] == [b"mine"] * 2
+    assert len(place.children()) == 5 and len((place / "training").children()) == 2
+    with pytest.raises(sdnet.SDNetError, match="replaced since it was opened"):
+        scorer.recommend("A000000001")
+
+
+def test_odd_paths_are_understood_or_named(tmp_path):
+    assert (
+        Location.of((tmp_path / "a b").as_uri()) == Location.of(f"file:{tmp_path}/a b") == Location.of(tmp_path / "a b")
+    )
+    assert Location.of("s3a://bucket//a/") == Location.of("s3://bucket/a")
+    (tmp_path / "loop").symlink_to("loop")
+    for path, message in [("~no one", "There is no"), (tmp_path / "loop", "loop"), (tmp_path / "\udcff", "UTF-8")]:
+        with pytest.raises(sdnet.SDNetError, match=message):
+            sdnet.info(path)
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd/\udcff").touch()
+    with pytest.raises(sdnet.SDNetError, match="UTF-8"):
+        Location.of(tmp_path / "odd").children()
+    with pytest.raises(sdnet.SDNetError, match="is a folder"):
+        sdnet.synth(tmp_path, reviews=1, overwrite=True)
+
+
+def test_running_out_of_memory_is_named(dataset, tmp_path):
+    with pytest.raises(sdnet.SDNetError, match="ran out of memory"):  # more than any address space
+        sdnet.train(dataset, tmp_path, model="deepconn", word_dim=1, window=2**29, filters=2**29)
+
+
+@pytest.mark.parametrize(("quota", "most"), [("50000 100000", 1), ("max 100000", 10**6)])
+def test_a_containers_quota_bounds_its_cores(tmp_path, monkeypatch, quota, most):
+    (tmp_path / "cpu.max").write_text(f"{quota}\n")
+    monkeypatch.setattr(environment, "_CPU_QUOTA", tmp_path / "cpu.max")
+    assert environment.usable_cores() == min(most, len(os.sched_getaffinity(0)))
+
+
+def test_kernels_run_from_a_zip_with_nowhere_to_cache_them(tmp_path):
+    (bundle := tmp_path / "sdnet.zip").write_bytes(source_zip())
+    with zipfile.ZipFile(bundle, "a") as archive:
+        archive.writestr("kernel.py", "from sdnet_core.jit import compiled\n@compiled()\ndef one(): return 1\n")
+    variables = os.environ | {"PYTHONPATH": str(bundle), "XDG_CACHE_HOME": f"{bundle}/cache", "NUMBA_CACHE_DIR": ""}
+    words = [sys.executable, "-c", "import kernel; print(kernel.one())"]
+    done = subprocess.run(words, env=variables, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "1\n" and "compiled anew" in done.stderr, done.stderr
 
 
 def test_early_stopping_logs_and_what_is_kept(dataset, tmp_path):

@@ -1,5 +1,8 @@
 """Filters, similar items, new users and items, updates, and vectors for other systems."""
 
+import gc
+import resource
+
 import faiss
 import numpy as np
 import pyarrow.parquet as pq
@@ -76,6 +79,24 @@ def test_new_items_are_served_by_id_to_the_users_whom_their_text_suits(name, ado
     assert new.recommend(users, 5, block=list(texts)) == old.recommend(users, 5)
 
 
+def test_a_new_item_may_lack_text_and_takes_a_title_that_is_not_blank(model, tmp_path):
+    assert sdnet.add_items(model, {"a": None, "b": [], "c": ["w1", "w2"]}, tmp_path / "bare")["items"] == 147
+    (tmp_path / "new.csv").write_text("item_id,title,description\nnew,,w1\nnew, Salt &amp; oil,w2\n")
+    sdnet.add_items(model, tmp_path / "new.csv", tmp_path / "titled")
+    assert sdnet.load(tmp_path / "titled").titles("new").to_pylist() == ["Salt & oil"]
+
+
+def test_a_refitted_update_serves_todays_choices(adoptions, tmp_path):
+    sdnet.train(adoptions, tmp_path / "old", **RANKERS["hybrid"] | {"epochs": 1, "refit": False})
+    heads = []
+    for refit in (False, True):
+        sdnet.update(tmp_path / "old", adoptions, tmp_path / str(refit), refit=refit, epochs=3, seed=1)
+        heads.append(StoredModel.open(tmp_path / str(refit)).manifest.heads["preference"])
+    assert (
+        heads[1].fold_in == heads[0].fold_in != StoredModel.open(tmp_path / "old").manifest.heads["preference"].fold_in
+    )
+
+
 def test_update_continues_by_raw_id_with_new_users_items_and_words(spark, tmp_path, capsys):
     """Each user keeps to one of five shelves. Today adds a shelf, whose ids and words sort first."""
     random = np.random.default_rng(0)
@@ -132,6 +153,12 @@ def test_large_tables_are_mapped_and_still_checked(dataset, tmp_path, monkeypatc
     monkeypatch.setattr(model_format, "_MAPPED_BYTES", 0)
     assert sdnet.load(tmp_path).recommend(USERS[:3]) == expected
     assert isinstance(StoredModel.open(tmp_path).read_matrix("rating/items", 0).base, np.memmap)
+    gc.collect()
+    with monkeypatch.context() as patch:  # each map holds a file open
+        most_files = 2 * (len(model_format._maps) + 2)
+        patch.setattr(resource, "getrlimit", lambda _: (most_files, most_files))
+        held = [StoredModel.open(tmp_path).read_matrix("rating/items", 0) for _ in range(3)]
+    assert [isinstance(matrix.base, np.memmap) for matrix in held] == [True, True, False]
     flip_a_bit(next(tmp_path.glob("*/rating/items/*")))
     with pytest.raises(sdnet.SDNetError, match="is corrupt"):
         sdnet.load(tmp_path).recommend(USERS[:3])

@@ -1,18 +1,18 @@
 """Checkpoints that load at any number of workers: tables are saved and read by row range."""
 
 from dataclasses import dataclass
-from typing import IO, Any
-
-import safetensors.torch
-from torch import Tensor
+from itertools import chain
+from typing import Any
 
 from embeddings.tables import Shard
 from sdnet_core.checkpoint import DENSE, Checkpoint, CheckpointManifest, Progress
+from sdnet_core.errors import SDNetError
 from sdnet_core.output import Output
 from sdnet_core.storage import Location
-from sdnet_core.stored import MANIFEST, Part, delete_stored, write_manifest, write_part
+from sdnet_core.stored import MANIFEST, Part, by_table, delete_stored, write_manifest
 from trainer.models.base import Model
 from trainer.runtime import Runtime
+from trainer.tensors import read_dense, read_tensors, row_spans, write_tensors
 
 _PART_VALUES = 1 << 24  # 64 MB: all that saving or loading holds beside the tables
 
@@ -24,6 +24,8 @@ class Checkpoints:
     folder: Location
     output: Output
     runtime: Runtime
+    in_use: frozenset[Location] = frozenset()
+    """Kept too: those that the served model names, while its run is continued."""
 
     def name(self, progress: Progress) -> str:
         """Names sort by progress. The writer's token keeps two runs out of one folder."""
@@ -40,13 +42,13 @@ class Checkpoints:
         folder = self.folder / self.name(progress)
         self.output.check_held()
         mine = [(shard.spec.name, part) for shard in _shards(model) for part in _write_rows(folder, shard)]
-        written = [entry for entries in self.runtime.gather(mine) for entry in entries]
+        written = self.runtime.gather(mine)
         if self.runtime.rank == 0:
-            tables = {DENSE: [write_tensors(folder, f"{DENSE}.safetensors", model.state(), rows=1)]}
-            for name, part in sorted(written, key=lambda entry: entry[1].path):
-                tables.setdefault(name, []).append(part)
+            dense = write_tensors(folder, f"{DENSE}.safetensors", model.state())
+            tables = by_table(chain([(DENSE, dense)], *written))
             source, settings = model.job.dataset.manifest.fingerprint, model.settings.learning()
-            stale = [c for c in self.folder.children() if c.name not in (folder.name, progress.best_checkpoint)]
+            kept = {folder, self.folder / progress.best_checkpoint, *self.in_use}
+            stale = [child for child in self.folder.children() if child not in kept]
             self.output.check_held()
             write_manifest(
                 folder, CheckpointManifest(source=source, settings=settings, tables=tables, progress=progress)
@@ -57,33 +59,28 @@ class Checkpoints:
 
 
 def restore(checkpoint: Checkpoint, model: Model[Any]) -> None:
-    saved = safetensors.torch.load(checkpoint.read_bytes(checkpoint.manifest.tables[DENSE][0]))
+    saved = read_dense(checkpoint)
     for name, tensor in model.state().items():
+        if name not in saved or saved[name].shape != tensor.shape:
+            raise SDNetError(
+                f"{checkpoint.location} does not fit the model at {name}: a file that the settings name may have "
+                "changed. Pass --overwrite to start afresh."
+            )
         tensor.copy_(saved[name])
     for shard in _shards(model):
         _restore_rows(checkpoint, shard)
 
 
 def _restore_rows(checkpoint: Checkpoint, shard: Shard) -> None:
-    start, shard_stop = 0, shard.start + len(shard.tensors["weights"])
-    for part in checkpoint.manifest.tables[shard.spec.name]:
-        low, high = max(start, shard.start), min(start + part.rows, shard_stop)
+    for start, stop, part in row_spans(checkpoint, shard.spec.name):
+        low, high = max(start, shard.start), min(stop, shard.start + len(shard.tensors["weights"]))
         if low < high:
-            for name, rows in safetensors.torch.load(checkpoint.read_bytes(part)).items():
+            for name, rows in read_tensors(checkpoint, part).items():
                 shard.tensors[name][low - shard.start : high - shard.start] = rows[low - start : high - start]
-        start += part.rows
 
 
 def latest_name(folder: Location) -> str | None:
     return next((c.name for c in reversed(folder.children()) if (c / MANIFEST).exists()), None)
-
-
-def write_tensors(folder: Location, path: str, tensors: dict[str, Tensor], rows: int) -> Part:
-    def write(file: IO[bytes]) -> int:
-        file.write(safetensors.torch.save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}))
-        return rows
-
-    return write_part(folder, path, write)
 
 
 def _shards(model: Model[Any]) -> list[Shard]:

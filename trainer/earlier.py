@@ -6,18 +6,18 @@ from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from embeddings.tables import Shard, Tables
-from sdnet_core.checkpoint import DENSE, Checkpoint
+from sdnet_core.checkpoint import Checkpoint
 from sdnet_core.dataset import Dataset
 from sdnet_core.errors import SDNetError
 from sdnet_core.model import Side, StoredModel
 from sdnet_core.scoring.side import UNKNOWN, SideReader
 from trainer.teachers import read_checkpoint, read_vocabulary
+from trainer.tensors import read_dense, read_tensors, row_spans
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Earlier:
 
     @functools.cached_property
     def dense(self) -> dict[str, Tensor]:
-        return safetensors.torch.load(self.checkpoint.read_bytes(self.checkpoint.manifest.tables[DENSE][0]))
+        return read_dense(self.checkpoint)
 
     @functools.cached_property
     def tokens(self) -> Tensor:
@@ -53,13 +53,13 @@ class Earlier:
 
     def copy_rows(self, shard: Shard, side: Side) -> None:
         """Into the rows of the ids that both have."""
+        if shard.spec.name not in self.checkpoint.manifest.tables:
+            return
         numbers = earlier_numbers(self.model, self.dataset, side, shard.start, len(shard.tensors["weights"]))
-        start = 0
-        for part in self.checkpoint.manifest.tables.get(shard.spec.name, []):
-            if len(places := np.flatnonzero((numbers >= start) & (numbers < start + part.rows))):
-                for name, rows in safetensors.torch.load(self.checkpoint.read_bytes(part)).items():
+        for start, stop, part in row_spans(self.checkpoint, shard.spec.name):
+            if len(places := np.flatnonzero((numbers >= start) & (numbers < stop))):
+                for name, rows in read_tensors(self.checkpoint, part).items():
                     shard.tensors[name][places] = rows[numbers[places] - start].to(shard.tensors[name])
-            start += part.rows
 
 
 def earlier_numbers(model: StoredModel, dataset: Dataset, side: Side, start: int, count: int) -> NDArray[np.int32]:

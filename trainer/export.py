@@ -1,5 +1,6 @@
 """Writes the served model. Workers take turns by part, so that none holds a whole table."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,17 @@ import torch
 
 from sdnet_core.dataset import Dataset
 from sdnet_core.errors import DivergedError
-from sdnet_core.model import SIDES, Side, write_head_rows, write_model_part
+from sdnet_core.model import SIDES, Side, Written, write_head_rows, write_model_part
 from sdnet_core.output import Output
-from sdnet_core.stored import Part
+from sdnet_core.stored import PartsByTable, by_table
 from trainer.models.base import Model
 from trainer.runtime import Runtime
 from trainer.validation import own_parts, served_rows
 
-Tables = dict[str, list[Part]]
-
 
 @torch.no_grad()
-def export_head(model: Model[Any], output: Output) -> Tables:
-    written = []
+def export_head(model: Model[Any], output: Output) -> PartsByTable:
+    written: Written = []
     for side in SIDES:
         table = f"{model.head_name}/{side}"
         for number, ids in own_parts(model, side):
@@ -32,33 +31,30 @@ def export_head(model: Model[Any], output: Output) -> Tables:
                     "Training diverged: the model has values that are not finite. Lower the learning rates."
                 )
             rows = rows[: model.job.dataset.manifest.tables[side][number].rows]
-            written.append(write_head_rows(output, table, number, rows.dense, rows.words))
+            written += write_head_rows(output, table, number, rows.dense, rows.words)
             if encoder is not None:
                 codes = np.ascontiguousarray(encoder[: len(rows)].cpu().numpy())
-                written.append(write_head_rows(output, f"{table}-encoder", number, codes, None))
+                written += write_head_rows(output, f"{table}-encoder", number, codes, None)
     return _gathered(written, model.runtime)
 
 
-def export_ids(dataset: Dataset, output: Output, runtime: Runtime) -> tuple[Tables, dict[Side, list[str]]]:
+def export_ids(dataset: Dataset, output: Output, runtime: Runtime) -> tuple[PartsByTable, dict[Side, list[str]]]:
     """The raw ids, titles and known items; and the first id of each part."""
-    written, first_ids = [], {}
+    written: Written = []
+    first_ids = {}
     for side in SIDES:
         sources, firsts = dataset.manifest.tables[side], {}
         for number in range(runtime.rank, len(sources), runtime.workers):
             ids = dataset.read_part(sources[number]).drop_columns("train_count")
-            written.append(write_model_part(output, side, number, ids))
+            written += write_model_part(output, side, number, ids)
             firsts[number] = ids[0][0].as_py()
             if side == "users":
                 known = dataset.read_part(dataset.manifest.tables["histories"][number], ["items"])
-                written.append(write_model_part(output, "known", number, pa.table({"known": known["items"]})))
+                written += write_model_part(output, "known", number, pa.table({"known": known["items"]}))
         every = runtime.gather(firsts)
         first_ids[side] = [every[number % runtime.workers][number] for number in range(len(sources))]
     return _gathered(written, runtime), first_ids
 
 
-def _gathered(written: list[dict[str, Part]], runtime: Runtime) -> Tables:
-    tables: Tables = {}
-    every = (entry for theirs in runtime.gather(written) for parts in theirs for entry in parts.items())
-    for table, part in sorted(every, key=lambda entry: entry[1].path):
-        tables.setdefault(table, []).append(part)
-    return tables
+def _gathered(written: Written, runtime: Runtime) -> PartsByTable:
+    return by_table(chain(*runtime.gather(written)))

@@ -1,21 +1,26 @@
 """One worker's whole job, the same in one process and under Ray: for each head, fit, refit if asked, and export."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sdnet_core.model import TRAINING, Fit, Head, ModelManifest
-from trainer.checkpoints import Checkpoints, write_tensors
+from sdnet_core.errors import SDNetError
+from sdnet_core.model import Fit, Head, ModelManifest
+from sdnet_core.stored import PartsByTable
+from trainer.checkpoints import Checkpoints
 from trainer.events import Message
-from trainer.export import Tables, export_head, export_ids
+from trainer.export import export_head, export_ids
 from trainer.loop import fit
 from trainer.models.base import Job, Model
-from trainer.runs import CHECKPOINTS, Run
+from trainer.runs import CHECKPOINTS, REFIT, Run
 from trainer.runtime import Runtime
 from trainer.teachers import TEACHER, VOCABULARY
+from trainer.tensors import write_tensors
 from trainer.validation import metric_of
 
 _LARGE_ROWS = 100_000
@@ -25,10 +30,25 @@ _LARGE_ROWS = 100_000
 class _Learnt:
     head: Head
     fit: Fit
-    tables: Tables
+    tables: PartsByTable
     teacher: dict[str, Tensor]
 
 
+@contextmanager
+def _plain_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch has a class for this on a GPU alone.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise SDNetError(
+            f"Training ran out of {'GPU ' * isinstance(error, torch.OutOfMemoryError)}memory. Lower --batch-size or "
+            "the model's dimensions, or share the tables among more --workers."
+        ) from error
+
+
+@_plain_memory_errors()
 def work(run: Run, runtime: Runtime) -> None:
     dataset = run.dataset.manifest
     learnt = {str(name): _learn(name, kind, run, runtime) for name, kind in run.recipe.learners(run.dataset).items()}
@@ -37,7 +57,7 @@ def work(run: Run, runtime: Runtime) -> None:
         return
     run.output.check_held()
     teachers = {f"{name}.{key}": tensor for name, own in learnt.items() for key, tensor in own.teacher.items()}
-    write_tensors(run.folder, TEACHER, teachers, rows=1)
+    write_tensors(run.folder, TEACHER, teachers)
     (run.folder / VOCABULARY).write(run.dataset.read_bytes(dataset.tables["vocabulary"][0]))
     manifest = ModelManifest(
         source=dataset.fingerprint,
@@ -51,14 +71,13 @@ def work(run: Run, runtime: Runtime) -> None:
         run=run.name,
         training={name: own.fit for name, own in learnt.items()},
     )
-    others = [folder for folder in (run.output.location / TRAINING).children() if folder != run.folder]
-    run.output.commit(manifest, superseded=others)
+    run.output.commit(manifest, run.superseded(manifest.training.values()))
 
 
 def _learn(name: str, kind: type[Model[Any]], run: Run, runtime: Runtime) -> _Learnt:
     settings, folder, metric = run.recipe.settings, f"{CHECKPOINTS}/{name}", metric_of(kind, name, run.dataset)
     model = _built(kind, Job(run.dataset, settings, runtime))
-    progress = fit(model, Checkpoints(run.folder / folder, run.output, runtime))
+    progress = fit(model, Checkpoints(run.folder / folder, run.output, runtime, run.in_use))
     best, epoch = progress.history[progress.best_epoch - 1], progress.best_epoch
     served = chosen = f"{folder}/{progress.best_checkpoint}"
     if best.validation is None:
@@ -67,9 +86,11 @@ def _learn(name: str, kind: type[Model[Any]], run: Run, runtime: Runtime) -> _Le
         runtime.report(Message(f"Best epoch: {epoch}, validation {metric} {best.validation:.4f}"))
     if refits := settings.refits(run.dataset):
         del model
-        model, folder = _built(kind, Job(run.dataset, settings, runtime, refit=True)), f"refit-{epoch}/{name}"
+        model, folder = _built(kind, Job(run.dataset, settings, runtime, refit=True)), f"{REFIT}{epoch}/{name}"
         model.adopt(best.choices)
-        served = f"{folder}/{fit(model, Checkpoints(run.folder / folder, run.output, runtime), epoch).best_checkpoint}"
+        refitted = fit(model, Checkpoints(run.folder / folder, run.output, runtime), epoch)
+        model.adopt(best.choices)  # again, because a start from an earlier model brings that model's choices
+        served = f"{folder}/{refitted.best_checkpoint}"
     done = Fit(metric, len(progress.history), epoch, best.validation, refits, chosen, served, progress.history)
     with torch.no_grad():
         return _Learnt(model.head(), done, export_head(model, run.output), model.teacher())
