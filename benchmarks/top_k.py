@@ -18,6 +18,7 @@ from sdnet_core.scoring.rows import HeadRows, ItemPart
 from sdnet_core.scoring.topk import Limits
 
 PART = 65_536
+GPU_SAMPLE = 16_384  # the users that the slow baseline is timed on
 
 
 def cpu_baselines(users, items):
@@ -35,7 +36,7 @@ def cpu_baselines(users, items):
 def gpu_baselines(users, items):
     import torch
 
-    users, items = (torch.from_numpy(rows).cuda() for rows in (users, items))
+    users, items = (torch.from_numpy(rows).cuda() for rows in (users[:GPU_SAMPLE], items))
     return {"matmul + topk": lambda: torch.cat([(some @ items.T).topk(10).indices for some in users.split(2048)]).cpu()}
 
 
@@ -48,7 +49,8 @@ def measure(users, items, device):
         plain = [np.ascontiguousarray(rows[:, 1:]) for rows in plain]
     works = {"sdnet": functools.partial(rank, HeadRows(users), limits, parts, 10)}
     works |= (cpu_baselines if device == "cpu" else gpu_baselines)(*plain)
-    rates = {name: round(len(users) * len(items) / median_seconds(work) / 1e9, 2) for name, work in works.items()}
+    counts = {name: len(users) if name == "sdnet" or device == "cpu" else GPU_SAMPLE for name in works}
+    rates = {name: round(counts[name] * len(items) / median_seconds(work) / 1e9, 2) for name, work in works.items()}
     return {
         "rank": users.shape[1] - 1,
         "G pairs/s": rates,

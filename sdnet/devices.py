@@ -31,9 +31,9 @@ class Ranker:
         is_large = users.dense.size * self.items >= _WORTH_A_GPU and users.words is None
         if self.device == "cuda" or (self.device == "auto" and is_large):
             if _has_gpu():
-                from trainer.kernels import top_k_triton
+                from trainer.kernels import top_k_cuda
 
-                return top_k_triton.top_k(users, limits, parts, k, self.threads, _assigned_gpu())
+                return top_k_cuda.top_k(users, limits, parts, k, self.threads, _assigned_gpu())
             if self.device == "cuda":
                 raise SDNetError(
                     "device=cuda, but this process has no usable GPU. Run `sdnet doctor`, or use device=cpu."

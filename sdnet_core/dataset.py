@@ -95,8 +95,10 @@ def write_dataset_part(output: Output, name: str, number: int, rows: pa.Table, b
     schema = SCHEMAS[name]
     # One chunk, so that the file's bytes do not depend on how the rows arrived.
     table = rows.select(schema.names).cast(schema).combine_chunks()
-    group = block_rows if "rating" in schema.names else None
-    return write_table_part(output.location, f"{output.data}/{name}/{part_name(number)}", table, row_group_size=group)
+    options: dict[str, Any] = {"row_group_size": block_rows} if "rating" in schema.names else {}
+    if name == "train":  # a block has too many distinct words for a dictionary to pay
+        options |= {"use_dictionary": ["rating"], "column_encoding": {"tokens.list.element": "BYTE_STREAM_SPLIT"}}
+    return write_table_part(output.location, f"{output.data}/{name}/{part_name(number)}", table, **options)
 
 
 class Dataset(Stored[DatasetManifest]):

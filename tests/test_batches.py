@@ -29,7 +29,7 @@ def test_global_batches_do_not_depend_on_workers(dataset, batch_size, workers, l
 
 
 def test_rows_keep_their_own_values_across_chunks(dataset, monkeypatch):
-    monkeypatch.setattr(batches, "_CHUNK_ROWS", 250)
+    monkeypatch.setitem(batches._CHUNKS, "cpu", (250, 3))
     stored = Dataset.open(dataset).read_table("train").to_pylist()
     for batch in rows_of(dataset, max_tokens=20).batches(100):
         for n in batch.is_real.nonzero()[:, 0]:
@@ -48,7 +48,8 @@ def test_order_follows_seed_and_epoch_and_resumes(dataset):
 
 def test_a_worker_reads_about_its_share_of_blocks(dataset, monkeypatch):
     rows, read = rows_of(dataset, 1, 4), []
-    original = rows._read_block
-    monkeypatch.setattr(rows, "_read_block", lambda block: read.append(block) or original(block))
+    original = rows._blocks.read
+    monkeypatch.setitem(batches._CHUNKS, "cpu", (100, 2))
+    monkeypatch.setattr(rows._blocks, "read", lambda blocks: read.extend(blocks) or original(blocks))
     list(rows.batches(128))
     assert len(read) == len(set(read)) <= rows.count / 64 / 4 + 3

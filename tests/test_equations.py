@@ -116,12 +116,12 @@ def test_the_lstm_processor_follows_equations_13_to_20():
         outputs = []
         for review in reviews:
             h, c, states = torch.zeros(4), torch.zeros(4), []
-            for word in teacher.words[review] if len(review) else torch.zeros(1, 5):
+            for word in teacher.words[review]:
                 i, f, candidate, o = (weights @ torch.cat([h, word]) + bias).chunk(4)
                 c = f.sigmoid() * c + i.sigmoid() * candidate.tanh()
                 states.append(h := o.sigmoid() * c.tanh())
-            alpha = (torch.stack(states) @ e).exp()
-            outputs.append(alpha / alpha.sum() @ torch.stack(states))
+            alpha = (torch.stack(states or [h]) @ e).exp()
+            outputs.append(alpha / alpha.sum() @ torch.stack(states or [h]))
         expected.append(torch.stack(outputs))
     torch.testing.assert_close(list(found), expected)
     parameters = [teacher.words, teacher.queries, *teacher.lstms.parameters()]

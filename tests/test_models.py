@@ -11,7 +11,7 @@ from sdnet_core.bias import BiasSolver, RatedPairs, tuned_biases
 from sdnet_core.dataset import Dataset
 from sdnet_core.model import StoredModel
 from sdnet_core.output import Output
-from tests.support import SMALL, assert_same_model, dataset_of, fingerprint, served, shared, unclipped, with_column
+from tests.support import SMALL, dataset_of, fingerprint, served, shared, unclipped, with_column
 from trainer.checkpoints import Checkpoints
 from trainer.loop import fit
 from trainer.models.base import Job
@@ -195,11 +195,9 @@ def test_evaluate_reports_warm_and_all_rows(model, dataset, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("graphs", [False, True])
-def test_cuda_training_matches_the_cpu(dataset, tmp_path, graphs):
-    settings = RECIPES["paper"] | {"epochs": 1}
-    sdnet.train(dataset, tmp_path / "cpu", device="cpu", **settings)
-    sdnet.train(dataset, tmp_path / "fp32", device="cuda", precision="fp32", cuda_graphs=graphs, **settings)
-    assert_same_model(tmp_path / "fp32", tmp_path / "cpu")
-    sdnet.train(dataset, tmp_path / "bf16", device="cuda", cuda_graphs=graphs, **settings)
-    assert mse(tmp_path / "bf16", dataset) == pytest.approx(mse(tmp_path / "cpu", dataset), rel=0.003)
+def test_cuda_training_matches_the_cpu(recipe, trained, dataset, tmp_path):
+    for name, settings in {"eager": {"cuda_graphs": False}, "graphs": {}}.items():
+        sdnet.train(dataset, tmp_path / name, **recipe | {"device": "cuda", "precision": "fp32"} | settings)
+        np.testing.assert_allclose(served(tmp_path / name), served(trained), atol=0.002)
+    sdnet.train(dataset, tmp_path / "bf16", **recipe | {"device": "cuda"})
+    assert mse(tmp_path / "bf16", dataset) == pytest.approx(mse(trained, dataset), rel=0.003)

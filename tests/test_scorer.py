@@ -1,5 +1,3 @@
-import os
-
 import msgspec
 import numpy as np
 import pandas as pd
@@ -17,7 +15,6 @@ from sdnet_core.scoring.rows import HeadRows, ItemPart, pair_scores
 from sdnet_core.scoring.scorer import Scorer
 from sdnet_core.scoring.topk import Limits, merged, top_k
 from tests.support import unclipped
-from trainer.kernels import top_k_triton
 
 
 @given(
@@ -60,18 +57,6 @@ def test_top_k_equals_brute_force(items, rank, k, part_rows, seen, kind, hash_ti
         expected = order[~is_known[n, order]][:k]
         assert found[n][found[n] != NO_ITEM].tolist() == expected.tolist()
         assert scores[n, : len(expected)].tolist() == every[n, expected].tolist()
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(("rank", "seen"), [(0, 0.1), (5, 0.99), (19, 0.1)])
-def test_the_gpu_kernel_gives_the_cpus_lists(device, rank, seen):
-    if device == "cpu" and "TRITON_INTERPRET" not in os.environ:
-        pytest.skip("Triton is not interpreting")
-    random = np.random.default_rng(rank)
-    users, rows = (HeadRows(random.normal(size=(n, 1 + rank)).round(1).astype(np.float32)) for n in (130, 1500))
-    known = Matrix(random.random((130, 1500)) < seen)
-    limits, parts = Limits(known.indptr, known.indices), [ItemPart(rows[:1200], 0), ItemPart(rows[1200:], 1200)]
-    np.testing.assert_equal(top_k_triton.top_k(users, limits, parts, 4, device=device), top_k(users, limits, parts, 4))
 
 
 def test_threads_give_the_same_lists():

@@ -11,6 +11,8 @@ from torch.optim.adam import adam
 from trainer.runtime import Runtime
 
 _EPS = 1e-6  # above the rounding noise of a gradient, which Adam would otherwise scale up to a full step
+_BETAS = 0.9, 0.999
+_FEW = 4096  # values: tensors up to this size share a launch
 
 
 class Adam:
@@ -32,12 +34,22 @@ class Adam:
         if not gradients:
             return
         runtime.average(list(gradients.values()))
-        parameters, means, squares, steps = (
-            [tensors[name] for name in gradients] for tensors in (self._parameters, *self._state.values())
-        )
-        adam(
-            parameters, list(gradients.values()), means, squares, [], steps, fused=True, amsgrad=False,
-            beta1=0.9, beta2=0.999, lr=self._learning_rate, weight_decay=0.0, eps=_EPS, maximize=False,
-        )  # fmt: skip
-        for parameter in parameters:
-            parameter.grad = None
+        large = [name for name, grad in gradients.items() if grad.is_cuda and grad.numel() > _FEW]
+        if small := [name for name in gradients if name not in large]:
+            parameters, grads, means, squares, steps = self._tensors(small, gradients)
+            adam(
+                parameters, grads, means, squares, [], steps, fused=True, amsgrad=False,
+                beta1=_BETAS[0], beta2=_BETAS[1], lr=self._learning_rate, weight_decay=0.0, eps=_EPS, maximize=False,
+            )  # fmt: skip
+        if large:
+            from trainer.kernels import adam_triton
+
+            columns = self._tensors(large, gradients)
+            torch._foreach_add_(columns[-1], 1)
+            for tensors in zip(*columns, strict=True):
+                adam_triton.update(tensors, self._learning_rate, _BETAS, _EPS)
+        for name in gradients:
+            self._parameters[name].grad = None
+
+    def _tensors(self, names: list[str], gradients: dict[str, Tensor]) -> list[list[Tensor]]:
+        return [[tensors[name] for name in names] for tensors in (self._parameters, gradients, *self._state.values())]

@@ -24,6 +24,11 @@ class Runtime:
     rank: int = 0
     workers: int = 1
 
+    @property
+    def replays(self) -> bool:
+        """Whether a step can be captured in a CUDA graph. One with sharded tables cannot."""
+        return self.device.type == "cuda" and type(self) is Runtime
+
     def report(self, event: Event) -> None:
         if self.rank == 0:
             self.send(event)

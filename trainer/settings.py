@@ -37,9 +37,9 @@ class TrainSettings(Settings, frozen=True):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is a GPU if there is one."""
     precision: Literal["bf16", "fp32"] = "bf16"
-    """Of the teacher's convolution on CUDA. A CPU always uses fp32."""
-    cuda_graphs: bool = False
-    """Capture the teacher in a CUDA graph."""
+    """Of the teacher's products on CUDA, where `bf16` means TF32 for the LSTM. A CPU always uses fp32."""
+    cuda_graphs: bool = True
+    """Without `--workers`, replay each rating step of SDNet, `mf` and `pmf` from a CUDA graph."""
     sharding: Sharding = "auto"
     """Of the tables, under `--workers`."""
     log_steps: PositiveCount = 32

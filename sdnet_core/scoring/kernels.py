@@ -39,6 +39,18 @@ class Rules(NamedTuple):
     """Ties go to the lower `item * tie_mixer` modulo 2 ** 32."""
 
 
+class Shortlists(NamedTuple):
+    """For some users, the items that score most, whatever the rules."""
+
+    users: NDArray[np.int64]
+    scores: Floats
+    """[users, length], descending."""
+    items: Ints
+    """Counted from the rules' first item."""
+    ceilings: Floats
+    """No item off the list scores more. Minus infinity if there is none."""
+
+
 @compiled(inline="always")
 def _pair_score(users: Floats, user: int, items: Floats, item: int) -> float:
     total = items[item, 0]
@@ -171,19 +183,18 @@ def _offer_hits(
 
 
 @compiled()
-def offer_scores(scores: Floats, first_user: int, rules: Rules, best_scores: Floats, best_items: Ints) -> None:
-    """Offer scores [users, items] to each user's heap, [U, k]."""
-    for n in range(len(scores)):
+def offer_scores(scores: Floats, which: NDArray[np.int64], rules: Rules, best_scores: Floats, best_items: Ints) -> None:
+    """Offer scores [users, items] to these users' heaps, [U, k]."""
+    for n, u in enumerate(which):
         for item in range(scores.shape[1]):
-            if scores[n, item] >= best_scores[first_user + n, 0]:
-                _offer(first_user + n, item, scores[n, item], rules, best_scores, best_items)
+            if scores[n, item] >= best_scores[u, 0]:
+                _offer(u, item, scores[n, item], rules, best_scores, best_items)
 
 
 @compiled()
 def offer_tiles(
     users: Floats,
-    start: int,
-    stop: int,
+    which: NDArray[np.int64],
     tiles: Floats,
     tile_items: Ints,
     bounds: NDArray[np.float64],
@@ -191,7 +202,7 @@ def offer_tiles(
     best_scores: Floats,
     best_items: Ints,
 ) -> None:
-    """Offer items to the heaps of users `start` to `stop`.
+    """Offer items to the heaps of the users in `which`.
 
     tiles is [T, 1 + K, TILE]. bounds [T, 3] holds, over tile t and all later ones, the largest bias, factor
     norm and absolute bias. By Cauchy-Schwarz a user is done once those cannot reach their k-th best.
@@ -199,21 +210,21 @@ def offer_tiles(
     scores, hits = np.empty((BLOCK, TILE), np.float32), np.empty(BLOCK, np.uint64)
     norms, chosen = np.empty(_USER_GROUP), np.empty(_USER_GROUP, np.int64)
     rounding = (users.shape[1] + 2) * 2.0**-23
-    for first in range(start, stop, _USER_GROUP):
-        count = min(_USER_GROUP, stop - first)
+    for first in range(0, len(which), _USER_GROUP):
+        count = min(_USER_GROUP, len(which) - first)
         for n in range(count):
-            square = 0.0
+            square, chosen[n] = 0.0, which[first + n]
             for k in range(1, users.shape[1]):
-                square += np.float64(users[first + n, k]) ** 2
-            norms[n], chosen[n] = np.sqrt(square), first + n
+                square += np.float64(users[chosen[n], k]) ** 2
+            norms[n] = np.sqrt(square)
         for t in range(len(tiles)):
             if t % _TILES_PER_CHECK == 0:
                 before, count = count, 0
                 for n in range(before):
                     u = chosen[n]
-                    bias, reach = users[u, 0], norms[u - first] * bounds[t, 1]
+                    bias, reach = users[u, 0], norms[n] * bounds[t, 1]
                     most = bias + bounds[t, 0] + reach + rounding * (abs(bias) + bounds[t, 2] + reach)
-                    chosen[count] = u
+                    chosen[count], norms[count] = u, norms[n]
                     count += most >= best_scores[u, 0]
                 if count == 0:
                     break
@@ -231,33 +242,21 @@ def offer_tiles(
 
 
 @compiled()
-def offer_best_tiles(
-    users: Floats,
-    start: int,
-    ceilings: Floats,
-    best_tiles: Ints,
-    tiles: Floats,
-    tile_items: Ints,
-    rules: Rules,
-    best_scores: Floats,
-    best_items: Ints,
+def offer_shortlists(
+    lists: Shortlists, rules: Rules, best_scores: Floats, best_items: Ints, is_short: NDArray[np.bool_]
 ) -> None:
-    """For the users from `start` on, given each one's best few tiles and an upper bound for each, descending.
-
-    Where those run out before a bound falls below the user's k-th best, all other tiles are scored too.
-    """
-    scores, hits = np.empty((1, TILE), np.float32), np.empty(1, np.uint64)
-    chosen, last_user = np.empty(1, np.int64), np.full(len(tiles), -1)
-    few = ceilings.shape[1]
-    for n in range(len(ceilings)):
-        u = chosen[0] = start + n
-        for turn in range(few + len(tiles)):
-            if ceilings[n, min(turn, few - 1)] < best_scores[u, 0]:
+    """Where an item off the shortlist could still enter the heap, leave that as it was, and set `is_short`."""
+    scores_before, items_before = np.empty(best_scores.shape[1], np.float32), np.empty(best_scores.shape[1], np.int32)
+    for n, u in enumerate(lists.users):
+        for at in range(len(scores_before)):
+            scores_before[at], items_before[at] = best_scores[u, at], best_items[u, at]
+        for at in range(lists.scores.shape[1]):
+            if lists.scores[n, at] < best_scores[u, 0]:
                 break
-            t = best_tiles[n, turn] if turn < few else turn - few
-            if last_user[t] != u and score_one(users, chosen, 0, tiles, t, best_scores, scores, hits):
-                _offer_hits(u, hits[0], scores, 0, tile_items, t, rules, best_scores, best_items)
-            last_user[t] = u
+            _offer(u, lists.items[n, at], lists.scores[n, at], rules, best_scores, best_items)
+        is_short[n] = not (lists.ceilings[n] < best_scores[u, 0] or lists.ceilings[n] == -np.inf)
+        for at in range(len(scores_before) if is_short[n] else 0):
+            best_scores[u, at], best_items[u, at] = scores_before[at], items_before[at]
 
 
 @compiled()

@@ -1,7 +1,6 @@
 """Exact top-K over items that arrive a part at a time. The score matrix is never held."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,14 +12,15 @@ from sdnet_core.scoring.kernels import (
     Floats,
     Ints,
     Rules,
-    offer_best_tiles,
+    Shortlists,
     offer_scores,
+    offer_shortlists,
     offer_tiles,
     sort_heaps,
 )
-from sdnet_core.scoring.rows import HeadRows, ItemPart, Tiles
+from sdnet_core.scoring.rows import HeadRows, ItemPart
 
-_USERS_PER_TASK, _SCORED_USERS_PER_TASK = 384, 24
+_USERS_PER_TASK, _SCORED_USERS_PER_TASK, _LISTS_PER_TASK = 384, 24, 4096
 _HASH = 0x9E3779B1
 _NO_ROWS = np.empty((0, 1), np.float32)
 
@@ -48,16 +48,16 @@ class Limits:
     def tie_mixer(self) -> int:
         return _HASH if self.hash_ties else 1
 
-    def rules(self, first_item: int) -> Rules:
-        """Arrays are copied, because a read-only one would make numba compile a second time."""
+    def rules(self, firsts: Sequence[int]) -> Rules:
+        """For the run of parts that start at these items. Arrays are copied, as numba compiles again for a read-only one."""
         least = self.least
         return Rules(
             self.offsets.astype(np.int32),
             self.known.astype(np.int32),
             np.empty(0, bool) if self.is_allowed is None else self.is_allowed,
             least.users if least else _NO_ROWS,
-            least.items(first_item) if least else _NO_ROWS,
-            first_item,
+            np.concatenate([least.items(first) for first in firsts]) if least else _NO_ROWS,
+            firsts[0],
             least.rating if least else 0.0,
             self.tie_mixer,
         )
@@ -67,36 +67,60 @@ TopK = Callable[[HeadRows, Limits, Iterable[ItemPart], int], tuple[Floats, Ints]
 """A top-K back end, with the arguments and result of `top_k`."""
 
 
-Scout = Callable[[Tiles], tuple[Floats, Ints]]
-"""For a part's tiles: each user's best few, as `offer_best_tiles` takes them."""
+class Heaps:
+    """Each user's best `k` items so far. Threads work on different users."""
 
+    def __init__(self, users: HeadRows, limits: Limits, k: int, threads: int) -> None:
+        self._users, self._limits, self._threads = users, limits, threads
+        self._best = np.full((len(users), k), -np.inf, np.float32), np.full((len(users), k), NO_ITEM, np.int32)
+        self.everyone = np.arange(len(users))
 
-def top_k(
-    users: HeadRows, limits: Limits, parts: Iterable[ItemPart], k: int, threads: int = 1, scout: Scout | None = None
-) -> tuple[Floats, Ints]:
-    """Scores and items, [users, k], best first. Short lists end in `NO_ITEM`. A `scout` changes only the speed."""
-    scores = np.full((len(users), k), -np.inf, np.float32)
-    items = np.full((len(users), k), NO_ITEM, np.int32)
+    def offer(self, part: ItemPart, which: NDArray[np.int64]) -> None:
+        """Every item of the part, to these users."""
+        rules = self._limits.rules([part.first])
 
-    def offer(part: ItemPart, rules: Rules, best: tuple[Floats, Ints] | None, start: int, stop: int) -> None:
-        if best:
-            few = best[0][start:stop], best[1][start:stop]
-            offer_best_tiles(users.dense, start, *few, part.tiles.values, part.tiles.items, rules, scores, items)
-        elif part.is_plain:
-            offer_tiles(users.dense, start, stop, *part.tiles, rules, scores, items)
+        def offer(some: slice) -> None:
+            if part.is_plain:
+                offer_tiles(self._users.dense, which[some], *part.tiles, rules, *self._best)
+            else:
+                offer_scores(part.scores(self._users[which[some]]), which[some], rules, *self._best)
+
+        self._in_threads(offer, len(which), _USERS_PER_TASK if part.is_plain else _SCORED_USERS_PER_TASK)
+
+    def offer_shortlists(self, lists: Shortlists, rules: Rules) -> NDArray[np.int64]:
+        """Gives the users whose shortlist was too short. Their heaps are as they were."""
+        is_short = np.empty(len(lists.users), bool)
+
+        def offer(some: slice) -> None:
+            offer_shortlists(Shortlists(*(column[some] for column in lists)), rules, *self._best, is_short[some])
+
+        self._in_threads(offer, len(is_short), _LISTS_PER_TASK)
+        return lists.users[is_short]
+
+    def lists(self) -> tuple[Floats, Ints]:
+        """Scores and items, [users, k], best first. Short lists end in `NO_ITEM`."""
+        scores, items = self._best
+        self._in_threads(
+            lambda some: sort_heaps(scores[some], items[some], self._limits.tie_mixer), len(scores), _LISTS_PER_TASK
+        )
+        return scores, items
+
+    def _in_threads(self, work: Callable[[slice], None], count: int, step: int) -> None:
+        tasks = [slice(start, start + step) for start in range(0, count, step)]
+        if self._threads == 1 or len(tasks) < 2:
+            list(map(work, tasks))
         else:
-            offer_scores(part.scores(users[start:stop]), start, rules, scores, items)
+            work(slice(0))  # lays a part out once, before threads ask for it
+            with ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(work, tasks))
 
-    with ThreadPoolExecutor(threads) as pool:
-        for part in parts:
-            best = scout(part.tiles) if scout and part.is_plain and len(users) else None
-            own = functools.partial(offer, part, limits.rules(part.first), best)
-            own(0, 0)  # lays the part out once, before threads ask for it
-            step = _USERS_PER_TASK if part.is_plain else _SCORED_USERS_PER_TASK
-            edges = [*range(0, len(users), step), len(users)]
-            list((pool.map if threads > 1 and len(edges) > 2 else map)(own, edges[:-1], edges[1:]))
-    sort_heaps(scores, items, limits.tie_mixer)
-    return scores, items
+
+def top_k(users: HeadRows, limits: Limits, parts: Iterable[ItemPart], k: int, threads: int = 1) -> tuple[Floats, Ints]:
+    """As `Heaps.lists` gives them."""
+    heaps = Heaps(users, limits, k, threads)
+    for part in parts:
+        heaps.offer(part, heaps.everyone)
+    return heaps.lists()
 
 
 def merged(lists: Iterable[tuple[Floats, Ints]], limits: Limits) -> tuple[Floats, Ints]:

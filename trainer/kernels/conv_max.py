@@ -11,9 +11,13 @@ import torch
 from torch import Tensor
 
 
-def conv_max(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: Tensor) -> Tensor:
-    """Each filter's largest response in each review, [B, F]. Review b is `tokens[offsets[b]:offsets[b + 1]]`."""
-    maxima_BF: Tensor = _ConvMax.apply(words_VD, filters_KFD, tokens_T, offsets)
+def conv_max(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: Tensor, bf16: bool = False) -> Tensor:
+    """Each filter's largest response in each review, [B, F]. Review b is `tokens[offsets[b]:offsets[b + 1]]`.
+
+    With `bf16`, a GPU rounds what it multiplies to that type.
+    """
+    kind = torch.bfloat16 if bf16 and words_VD.is_cuda else words_VD.dtype
+    maxima_BF: Tensor = _ConvMax.apply(words_VD, filters_KFD, tokens_T, offsets, kind)
     return maxima_BF
 
 
@@ -31,7 +35,9 @@ class _ConvMax(torch.autograd.Function):
     """Only a filter's winning window has a gradient, so backward needs its position and nothing more."""
 
     @staticmethod
-    def forward(context: Any, *inputs: Tensor) -> Any:
+    def forward(context: Any, *arguments: Any) -> Any:
+        words_VD, filters_KFD, tokens_T, offsets, kind = arguments
+        inputs = words_VD.to(kind), filters_KFD.to(kind), tokens_T, offsets
         maxima_BF, winners_BF = _back_end(inputs[0].device).forward(*inputs)
         context.save_for_backward(*inputs, winners_BF)
         return maxima_BF
@@ -39,4 +45,4 @@ class _ConvMax(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
         back_end = _back_end(gradients[0].device)
-        return *back_end.backward(*context.saved_tensors, gradients[0].contiguous()), None, None
+        return *back_end.backward(*context.saved_tensors, gradients[0].contiguous()), None, None, None

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sdnet_core.dataset import PAD_TOKEN
 from sdnet_core.jit import compiled
+from trainer.kernels.threads import threads
 
 _FILTER_TILE = 64  # keeps the products of a batch's words within the last-level cache
 
@@ -32,7 +33,7 @@ def forward(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: Te
         tile = filters_KFD.detach()[:, first : first + _FILTER_TILE].reshape(-1, dim)
         torch.mm(vectors_UD, tile.T, out=products.resize_(len(distinct), len(tile)))
         by_offset = products.numpy().reshape(len(distinct), window, -1)
-        _pool(by_offset, codes, offsets.numpy(), first, maxima.numpy(), winners.numpy(), _threads())
+        _pool(by_offset, codes, offsets.numpy(), first, maxima.numpy(), winners.numpy(), threads())
     return maxima, winners
 
 
@@ -45,24 +46,13 @@ def backward(
     grad_BF: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the words and of the filters."""
-    threads = _threads()
     by_token = words_VD.new_empty(len(tokens_T), words_VD.shape[1])
-    by_thread = filters_KFD.new_zeros(threads, *filters_KFD.shape)
+    by_thread = filters_KFD.new_zeros(threads(), *filters_KFD.shape)
     inputs = (words_VD, filters_KFD.contiguous(), tokens_T, offsets, winners_BF, grad_BF, by_token, by_thread)
     _spread(*(tensor.detach().numpy() for tensor in inputs))
     word_grad = torch.zeros_like(words_VD)
     _sum_by_word(by_token.numpy(), tokens_T.numpy(), word_grad.numpy())
     return word_grad, by_thread.sum(0)
-
-
-def _threads() -> int:
-    """As many as torch has. The two share OpenMP's pool, which numba resizes to all cores when it starts."""
-    allowed = torch.get_num_threads()
-    threads = int(min(allowed, numba.config.NUMBA_NUM_THREADS))
-    numba.set_num_threads(threads)
-    if torch.get_num_threads() != allowed:
-        torch.set_num_threads(allowed)
-    return threads
 
 
 @compiled()

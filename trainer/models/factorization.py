@@ -46,6 +46,9 @@ class Mf(MinibatchModel[MfSettings, nn.Module]):
         biases = self.id_tables("bias", 1) if self.settings.biases else []
         return self.id_tables("factors", self.settings.dim, init=0.1) + biases
 
+    def step_kind(self, epoch: int) -> str:
+        return "every epoch"
+
     def _side(self, side: Side, rows: Looked) -> Tensor:
         factors = self.trained(rows, side, "factors")
         return torch.cat([rows.get(f"{KEYS[side]}_bias", factors.new_zeros(len(factors), 1)), factors], 1)

@@ -1,7 +1,8 @@
 """What the gradient-trained models share: tables, data-parallel networks, and a step on a minibatch."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from sdnet_core.settings import Rate
 from trainer.adam import Adam
 from trainer.batches import Batch, Rows
 from trainer.earlier import Earlier, inherit
+from trainer.graphs import Replay, Terms, TrainStep
 from trainer.models.base import Job, Model, Step
 from trainer.models.ratings import KEYS, RatingSums, Scale
 from trainer.settings import TrainSettings
@@ -50,6 +52,7 @@ class MinibatchModel(Model[S], Generic[S, N]):
         specs = RatingSums.specs(job) + self.specs()
         self.tables = runtime.tables(specs, settings.table_learning_rate, settings.sharding, job.batch_size)
         self._adam = Adam(dict(self.nets.named_parameters()), settings.learning_rate)
+        self._replays: dict[Hashable, Replay] = {}
 
     @abstractmethod
     def networks(self) -> N:
@@ -61,6 +64,10 @@ class MinibatchModel(Model[S], Generic[S, N]):
     @abstractmethod
     def loss(self, batch: Batch, epoch: int) -> tuple[Tensor, dict[str, Tensor]]:
         """What to descend, and its terms for the log."""
+
+    def step_kind(self, epoch: int) -> Hashable | None:
+        """Epochs of one kind run the same kernels, and share a CUDA graph. None if a step needs the host."""
+        return None
 
     def rows(self, epoch: int) -> Rows:
         return Rows(self.job.dataset, self.job.parts, self.runtime)
@@ -94,11 +101,19 @@ class MinibatchModel(Model[S], Generic[S, N]):
         return -(-self.job.rows // self.job.batch_size)
 
     def steps(self, epoch: int, first: int) -> Iterator[Step]:
+        step: TrainStep = functools.partial(self._step, epoch)
+        if self.settings.cuda_graphs and self.runtime.replays and (kind := self.step_kind(epoch)) is not None:
+            if kind not in self._replays:
+                self._replays = {kind: Replay()}
+            step = functools.partial(self._replays[kind], step)
         for batch in self.rows(epoch).batches(self.job.batch_size, self.settings.seed, epoch, first):
-            total, terms = self.loss(batch, epoch)
-            total.backward()
-            self._adam.step(self.runtime)
-            yield Step(batch.global_rows, {name: term.detach() for name, term in terms.items()})
+            yield Step(batch.global_rows, step(batch))
+
+    def _step(self, epoch: int, batch: Batch) -> Terms:
+        total, terms = self.loss(batch, epoch)
+        total.backward()
+        self._adam.step(self.runtime)
+        return {name: term.detach() for name, term in terms.items()}
 
     def state(self) -> dict[str, Tensor]:
         return self.nets.state_dict() | self._adam.state()

@@ -1,5 +1,6 @@
 """SDNet's training step and export."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from sdnet_core.dataset import Dataset
 from sdnet_core.model import SIDES, By, Head, Side
 from trainer.batches import SWEEP_ROWS, Batch, Rows
 from trainer.earlier import Earlier
+from trainer.kernels.lstm_pool import MOST_FUSED_UNITS
 from trainer.models.base import Job, Model, Step, head_scores
 from trainer.models.machine import FactorizationMachine
 from trainer.models.minibatch import Looked, MinibatchModel
@@ -22,6 +24,7 @@ from trainer.models.sdnet.profiles import Profiles
 from trainer.models.sdnet.readers import Reader, Reading, make_reader
 from trainer.models.sdnet.settings import Phase, SDNetSettings
 from trainer.models.sdnet.spread import SpreadPreference
+from trainer.streams import beside
 
 _EMBEDDING_INIT = 0.1
 _KINDS = ("shared", "private")
@@ -42,11 +45,6 @@ class Networks(nn.Module):
 
 class SDNet(MinibatchModel[SDNetSettings, Networks]):
     SETTINGS = SDNetSettings
-
-    def __init__(self, job: Job[SDNetSettings]) -> None:
-        super().__init__(job)
-        if self.nets.reader:
-            self.nets.reader.ready()
 
     @classmethod
     def learners(cls, dataset: Dataset, settings: SDNetSettings) -> dict[By, type[Model[Any]]]:
@@ -81,6 +79,10 @@ class SDNet(MinibatchModel[SDNetSettings, Networks]):
         reader = self.nets.reader
         return reader.training_rows() if reader and self.settings.phase(epoch).reads else super().rows(epoch)
 
+    def step_kind(self, epoch: int) -> Phase | None:
+        is_padded = self.settings.teacher == "lstm" and 2 * self.settings.dim > MOST_FUSED_UNITS
+        return None if is_padded else self.settings.phase(epoch)
+
     def steps(self, epoch: int, first: int) -> Iterator[Step]:
         if self.nets.profiles and first == 0 and self.settings.phase(epoch).reads:
             self.nets.profiles.clear(self.tables)
@@ -91,6 +93,7 @@ class SDNet(MinibatchModel[SDNetSettings, Networks]):
         settings, nets, phase = self.settings, self.nets, self.settings.phase(epoch)
         ids = {"user": batch.user, "item": batch.item, "row": batch.row}
         rows = self.tables.lookup(ids | ({"review": nets.profiles.review_ids(batch)} if nets.profiles else {}))
+        read = nets.reader and beside(functools.partial(self._read, nets.reader, batch, rows, phase), batch.row.device)
         s, t = (torch.cat([rows[f"user_{kind}"], rows[f"item_{kind}"]], 1) for kind in _KINDS)
         rating, terms, additions = self.scale.standard(batch.rating), {}, []
         if phase.student_learns:
@@ -98,11 +101,12 @@ class SDNet(MinibatchModel[SDNetSettings, Networks]):
             if settings.biases:
                 predicted = predicted + rows["user_bias"][:, 0] + rows["item_bias"][:, 0]
             error = losses.user_item(rating, predicted, s, t, settings.l2)
-            terms["user_item"] = batch.weight @ (error + self._priors(rows))
+            has_priors = settings.embedding_prior or settings.biases
+            terms["user_item"] = batch.weight @ (error + self._priors(rows) if has_priors else error)
 
         said = rating.new_zeros(len(rating), 1)
-        if nets.reader:
-            reading = self._read(nets.reader, batch, rows, phase)
+        if nets.reader and read:
+            reading = read()
             weight = batch.weight * reading.is_given
             terms["review"] = weight @ losses.review(rating, reading.rating)
             if phase.is_joint:

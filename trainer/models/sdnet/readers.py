@@ -1,8 +1,7 @@
 """How SDNet reads what an interaction says: a teacher network, topics, and where their input comes from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from sdnet_core.errors import SDNetError
 from trainer.batches import Batch, Rows
 from trainer.earlier import Earlier
 from trainer.events import Message
-from trainer.graphs import captured
 from trainer.models.base import Job
 from trainer.models.minibatch import Looked
 from trainer.models.sdnet.settings import SDNetSettings
@@ -52,10 +50,6 @@ class Reader(nn.Module, ABC):
     def specs(self) -> list[TableSpec]:
         return []
 
-    def ready(self) -> None:
-        """Called once the networks are on their device."""
-        return
-
     @abstractmethod
     def start(self, tables: Tables, earlier: Earlier | None) -> None: ...
 
@@ -73,12 +67,6 @@ class WordReader(Reader):
         vocabulary = job.dataset.manifest.rows("vocabulary")
         self.teacher = WORD_TEACHERS[job.settings.teacher](vocabulary, job.settings)
         self.topics = Topics(vocabulary, self.topic_count) if self.topic_count else None
-        self._forward: Callable[[Tensor, Tensor], Any] = self.teacher.__call__
-
-    def ready(self) -> None:
-        job, settings = self._job, self._job.settings
-        if settings.cuda_graphs and job.runtime.device.type == "cuda":
-            self._forward = captured(self.teacher, self.rows().width(job.batch_size), settings.max_tokens)
 
     def start(self, tables: Tables, earlier: Earlier | None) -> None:
         job = self._job
@@ -92,7 +80,7 @@ class WordReader(Reader):
                 share_from_first(job.runtime, values)
 
     def read(self, batch: Batch, rows: Looked) -> Reading:
-        shared, private, rating = self._forward(batch.tokens, batch.offsets)
+        shared, private, rating = self.teacher(batch.tokens, batch.offsets)
         return Reading(shared, private, rating, batch.has_text)
 
     def topics_of(self, batch: Batch, rows: Looked) -> Tensor:

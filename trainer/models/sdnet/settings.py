@@ -104,8 +104,6 @@ class SDNetSettings(PreferenceSettings, frozen=True):
             "teacher_pretraining needs a teacher": self.teacher == "none" and self.teacher_pretraining,
             f"epochs counts the {self._pretraining} of pre-training too, so it must be more": self.epochs
             <= self._pretraining,
-            "cuda_graphs needs teacher=cnn, with no pre-training": self.cuda_graphs
-            and (self.teacher != "cnn" or self._pretraining),
         }
         if fault := next((message for message, is_true in faults.items() if is_true), None):
             raise SDNetError(f"These settings do not go together: {fault}.")

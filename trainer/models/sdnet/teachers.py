@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sdnet_core.dataset import PAD_TOKEN
 from trainer.kernels.conv_max import conv_max
 from trainer.kernels.conv_max_reference import responses
+from trainer.kernels.lstm_pool import lstm_pool
+from trainer.kernels.lstm_pool_reference import attended
 from trainer.models.sdnet.settings import SDNetSettings
 from trainer.models.words import random_words
 
@@ -33,6 +34,7 @@ class WordTeacher(Teacher):
     def __init__(self, vocabulary: int, settings: SDNetSettings) -> None:
         super().__init__(settings)
         self.words = nn.Parameter(random_words(vocabulary, settings.word_dim))
+        self.is_rough = settings.precision == "bf16"
 
     @abstractmethod
     def attention(self, tokens: Tensor) -> tuple[Tensor, int]:
@@ -48,11 +50,10 @@ class CnnTeacher(WordTeacher):
         self.filters = nn.Parameter(torch.randn(window, 2 * filters, word_dim) / (window * word_dim) ** 0.5)
         self.filter_bias = nn.Parameter(torch.zeros(2 * filters))
         self.shared, self.private = (nn.Linear(filters, 2 * settings.dim, bias=False) for _ in range(2))
-        self._bf16 = settings.precision == "bf16"
 
     def process(self, *review: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast("cuda", torch.bfloat16, enabled=self._bf16 and self.words.is_cuda, cache_enabled=False):
-            maxima = conv_max(self.words, self.filters, *review)
+        tokens, offsets = review
+        maxima = conv_max(self.words, self.filters, tokens, offsets, self.is_rough)
         shared, private = (maxima + self.filter_bias).relu().chunk(2, 1)  # ReLU and the maximum commute
         return self.shared(shared).relu(), self.private(private).relu()
 
@@ -77,35 +78,12 @@ class LstmTeacher(WordTeacher):
         self.queries = nn.Parameter(torch.randn(2, size) / size**0.5)
 
     def process(self, *review: Tensor) -> tuple[Tensor, Tensor]:
-        """Packed reviews run in groups of like length, so that padding is at most a third of a long group."""
         tokens, offsets = review
-        vectors = functional.embedding(functional.pad(tokens, (0, 1), value=PAD_TOKEN), self.words, PAD_TOKEN)
-        lengths = offsets.diff().long()
-        groups = (lengths.clamp(min=16).log() / 0.4).ceil()
-        order = groups.argsort(stable=True)
-        layouts = []
-        for members in order.split(groups[order].unique_consecutive(return_counts=True)[1].tolist()):
-            steps = torch.arange(max(1, int(lengths[members].max())), device=tokens.device)[:, None]
-            # An empty review is one padding token.
-            layouts.append(torch.where(steps < lengths[members], offsets[members] + steps, len(tokens)))
-        # One gather, since each would have a backward pass over all the tokens.
-        inputs = vectors.index_select(0, torch.cat([places.flatten() for places in layouts]))
-        outputs = []
-        for places, words in zip(layouts, inputs.split([places.numel() for places in layouts]), strict=True):
-            is_padding = places == len(tokens)
-            is_padding[0] = False
-            states, weights = self._attend(words.unflatten(0, places.shape), is_padding)
-            outputs.append((weights[..., None] * states).sum(1))
-        shared, private = torch.cat(outputs, 1)[:, order.argsort()]
+        shared, private = lstm_pool(self.words, self.lstms, self.queries, tokens, offsets, self.is_rough).unbind(1)
         return shared, private
 
-    def _attend(self, words_LBD: Tensor, is_padding_LB: Tensor) -> tuple[Tensor, Tensor]:
-        states_2LBH = torch.stack([lstm(words_LBD)[0] for lstm in self.lstms])
-        scores_2LB = (states_2LBH * self.queries[:, None, None]).sum(3)
-        return states_2LBH, scores_2LB.masked_fill(is_padding_LB, -torch.inf).softmax(1)
-
     def attention(self, tokens: Tensor) -> tuple[Tensor, int]:
-        return self._attend(self.words[tokens][:, None], torch.zeros(len(tokens), 1, dtype=torch.bool))[1][..., 0], 1
+        return attended(self.words, self.lstms, self.queries, tokens, torch.tensor([0, len(tokens)]))[1][..., 0], 1
 
 
 class VectorTeacher(Teacher):

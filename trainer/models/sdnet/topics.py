@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from sdnet_core.lists import Matrix, unit_rows, with_values
 from trainer.earlier import Earlier
+from trainer.kernels.word_sums import word_sums
 from trainer.models.text import inverse_frequency, product, word_topics
 
 
@@ -18,8 +19,7 @@ class Topics(nn.Module):
 
     def forward(self, tokens: Tensor, offsets: Tensor) -> Tensor:
         """[B, count]: the direction of each review's summed word vectors, less the usual direction."""
-        sums = functional.embedding_bag(tokens, self.words, offsets, mode="sum", include_last_offset=True)
-        return functional.normalize(sums) - self.centre
+        return functional.normalize(word_sums(self.words, tokens, offsets)) - self.centre
 
     def fit(self, counts: Matrix, seed: int, earlier: Earlier | None) -> None:
         """From reviews x words counts."""

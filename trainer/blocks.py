@@ -1,0 +1,44 @@
+"""A dataset's Parquet row groups, or blocks: the unit in which training reads and shuffles."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from sdnet_core.dataset import SCHEMAS, Dataset
+from sdnet_core.errors import SDNetError
+
+_FORMAT = ds.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
+
+
+class Blocks:
+    """Those of some parts of a dataset. Rows are numbered in stored order, and those from `limit` on are left out."""
+
+    def __init__(self, dataset: Dataset, parts: Sequence[str], with_text: bool, limit: int | None) -> None:
+        self._dataset, self._schema = dataset, SCHEMAS["train" if with_text else "validation"]
+        size = dataset.manifest.block_rows
+        files = [file for part in parts for file in dataset.manifest.tables[part]]
+        self._groups = [(file, group) for file in files for group in range(math.ceil(file.rows / size))]
+        self._stored_sizes = np.array([min(size, file.rows - group * size) for file, group in self._groups], np.int64)
+        self.starts, self.sizes = np.cumsum(self._stored_sizes) - self._stored_sizes, self._stored_sizes
+        if limit is not None:
+            self.starts = self.starts[self.starts < limit]
+            self.sizes = np.minimum(self.sizes[: len(self.starts)], limit - self.starts)
+
+    def read(self, blocks: Sequence[int]) -> dict[int, pa.Table]:
+        """Each one whole. A held-out row's tokens are null. Arrow decodes them side by side, free of the GIL."""
+        groups = [self._groups[block] for block in blocks]
+        try:
+            with self._dataset.location.access("read") as (store, root):
+                pieces = [_FORMAT.make_fragment(f"{root}/{file.path}", store, row_groups=[n]) for file, n in groups]
+                found = ds.FileSystemDataset(pieces, self._schema, _FORMAT, store)
+                table = found.to_table(fragment_readahead=max(1, len(pieces)))
+        except (pa.ArrowException, SDNetError):
+            for file, _ in groups:
+                self._dataset.read_bytes(file)  # its checksum tells a corrupt file from a failed read
+            raise
+        sizes = self._stored_sizes[list(blocks)]
+        places = zip(blocks, (sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True)
+        return {block: table.slice(first, size) for block, first, size in places}
