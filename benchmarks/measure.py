@@ -61,4 +61,6 @@ def report(results):
             versions[package] = metadata.version(package)
     cpu = re.search(r"Model name:\s*(.*)", subprocess.run(["lscpu"], capture_output=True, text=True).stdout)
     hardware = {"cpu": cpu and cpu[1], "cores": usable_cores()}
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        hardware["gpu"] = torch.cuda.get_device_name()
     print(json.dumps({"results": results, "hardware": hardware, "versions": versions}, indent=2))

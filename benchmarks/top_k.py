@@ -18,6 +18,7 @@ from sdnet_core.scoring.rows import HeadRows, ItemPart
 from sdnet_core.scoring.topk import Limits
 
 PART = 65_536
+SIZES = {"cpu": (4000, 100_000), "cuda": (262_144, 1_000_000)}  # users and items
 GPU_SAMPLE = 16_384  # the users that the slow baseline is timed on
 
 
@@ -40,14 +41,24 @@ def gpu_baselines(users, items):
     return {"matmul + topk": lambda: torch.cat([(some @ items.T).topk(10).indices for some in users.split(2048)]).cpu()}
 
 
-def measure(users, items, device):
-    """Rows have their bias first. A user's does not change their list, so the baselines put 1 in its place."""
+def random_rows(device, rank):
+    random = np.random.default_rng(0)
+    return [np.pad(random.standard_normal((count, rank), np.float32), ((0, 0), (1, 0))) for count in SIZES[device]]
+
+
+def ours(users, items, device):
+    """From the host's memory and back to it."""
     parts = [ItemPart(HeadRows(items[first : first + PART]), first) for first in range(0, len(items), PART)]
     limits, rank = Limits(np.zeros(len(users) + 1, int), np.zeros(0, int)), Ranker(device, len(items), usable_cores())
+    return functools.partial(rank, HeadRows(users), limits, parts, 10)
+
+
+def measure(users, items, device):
+    """Rows have their bias first. A user's does not change their list, so the baselines put 1 in its place."""
     plain = np.column_stack([np.ones(len(users), np.float32), users[:, 1:]]), items
     if not items[:, 0].any():
         plain = [np.ascontiguousarray(rows[:, 1:]) for rows in plain]
-    works = {"sdnet": functools.partial(rank, HeadRows(users), limits, parts, 10)}
+    works = {"sdnet": ours(users, items, device)}
     works |= (cpu_baselines if device == "cpu" else gpu_baselines)(*plain)
     counts = {name: len(users) if name == "sdnet" or device == "cpu" else GPU_SAMPLE for name in works}
     rates = {name: round(counts[name] * len(items) / median_seconds(work) / 1e9, 2) for name, work in works.items()}
@@ -59,15 +70,11 @@ def measure(users, items, device):
 
 
 def run(device="cpu", model=None):
-    random, sizes = np.random.default_rng(0), (4000, 100_000) if device == "cpu" else (262_144, 1_000_000)
-    cases = {
-        f"random, rank {k}": [np.pad(random.standard_normal((n, k), np.float32), ((0, 0), (1, 0))) for n in sizes]
-        for k in (16, 128)
-    }
+    random, cases = np.random.default_rng(1), {f"random, rank {k}": random_rows(device, k) for k in (16, 128)}
     if model:
         scorer = sdnet.load(model)
         for head in scorer.manifest.heads:
-            sides = zip((scorer.users, scorer.items), sizes, strict=True)
+            sides = zip((scorer.users, scorer.items), SIZES[device], strict=True)
             drawn = [side.rows(head, random.integers(side.count, size=n)).dense for side, n in sides]
             cases[f"trained {head}"] = [
                 rows * (1 + 0.05 * random.standard_normal(rows.shape, np.float32)) for rows in drawn

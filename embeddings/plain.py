@@ -43,8 +43,9 @@ class PlainTables(Tables):
         places = self._places[shard.spec.key]
         places[ids] = torch.arange(len(ids), device=ids.device)
         summed = torch.zeros_like(grad).index_add_(0, places[ids], grad)
-        squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1) / shard.spec.stored_dim)
-        weights.index_add_(0, ids, summed / (squares[ids, None].sqrt() + ADAGRAD_EPS), alpha=-self._learning_rate)
+        squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1), alpha=1 / shard.spec.stored_dim)
+        summed /= squares[ids, None].sqrt() + ADAGRAD_EPS
+        weights.index_add_(0, ids, summed, alpha=-self._learning_rate)
 
 
 def _allocate(spec: TableSpec, device: torch.device) -> dict[str, Tensor]:

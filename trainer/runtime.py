@@ -33,7 +33,15 @@ class Runtime:
         if self.rank == 0:
             self.send(event)
 
-    def tables(self, specs: Sequence[TableSpec], learning_rate: float, sharding: Sharding, batch_size: int) -> Tables:
+    def tables(
+        self,
+        specs: Sequence[TableSpec],
+        learning_rate: float,
+        sharding: Sharding,
+        batch_size: int,
+        by_key: bool = False,
+    ) -> Tables:
+        """`by_key` suits a model that looks keys up one at a time: sharded, each then has its own exchange."""
         return PlainTables(specs, learning_rate, self.device)
 
     def sum(self, values: Tensor) -> Tensor:

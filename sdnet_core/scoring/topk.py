@@ -49,7 +49,7 @@ class Limits:
         return _HASH if self.hash_ties else 1
 
     def rules(self, firsts: Sequence[int]) -> Rules:
-        """For the run of parts that start at these items. Arrays are copied, as numba compiles again for a read-only one."""
+        """For the parts that start at these items. Arrays are copied: numba compiles again for a read-only one."""
         least = self.least
         return Rules(
             self.offsets.astype(np.int32),
@@ -100,9 +100,8 @@ class Heaps:
     def lists(self) -> tuple[Floats, Ints]:
         """Scores and items, [users, k], best first. Short lists end in `NO_ITEM`."""
         scores, items = self._best
-        self._in_threads(
-            lambda some: sort_heaps(scores[some], items[some], self._limits.tie_mixer), len(scores), _LISTS_PER_TASK
-        )
+        mixer, step = self._limits.tie_mixer, max(1, 16 * _LISTS_PER_TASK // max(16, scores.shape[1]))
+        self._in_threads(lambda some: sort_heaps(scores[some], items[some], mixer), len(scores), step)
         return scores, items
 
     def _in_threads(self, work: Callable[[slice], None], count: int, step: int) -> None:

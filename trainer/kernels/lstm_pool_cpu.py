@@ -36,7 +36,7 @@ def backward(
     grad_BNH: Tensor,
     tf32: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the first three. Each share of the reviews has its own, so that no two threads write one place."""
+    """The gradients of the first three. Each share of the reviews has its own, so threads never collide."""
     recurrent_NHG = recurrent_NGH.mT.contiguous()
     sums = [own.new_zeros(_shares(queries_NH), *own.shape) for own in (gates_VNG, recurrent_NHG, queries_NH[:, None])]
     inputs = gates_VNG, recurrent_NHG, queries_NH, tokens_T, offsets, torch.zeros_like(pooled_BNH), grad_BNH

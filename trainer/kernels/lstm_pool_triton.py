@@ -141,7 +141,7 @@ def forward(
 
 
 def backward(*arguments: Any) -> tuple[Tensor, ...]:
-    """Takes forward's tensors and results, the pooled states' gradient and `tf32`. Gives the first three's gradients."""
+    """From forward's tensors and results, the pooled states' gradient and `tf32`: the first three's gradients."""
     *tensors, tf32 = arguments
     gradients = tuple(map(torch.zeros_like, tensors[:3]))
     _launch(_backward, (*tensors, *gradients), tf32)
