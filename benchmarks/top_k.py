@@ -1,16 +1,19 @@
 """Exact top-10 in one process, beside faiss and `implicit` on a CPU, or blocked `matmul` and `topk` on a GPU.
 
-    python -m benchmarks.top_k [--device cuda] [--model MODEL]
+    python -m benchmarks.top_k FOLDER [--device cuda] [--model MODEL]
 
-A model's rows are repeated, with a little noise, until there are enough. On a CPU: pip install faiss-cpu implicit
+A model's rows are repeated, with a little noise, until there are enough. With no MODEL, one is trained on the benchmark
+corpus. On a CPU: pip install faiss-cpu implicit
 """
 
 import argparse
 import functools
+from pathlib import Path
 
 import numpy as np
 
 import sdnet
+from benchmarks.corpus import corpus
 from benchmarks.measure import median_seconds, report
 from sdnet.devices import Ranker
 from sdnet_core.environment import usable_cores
@@ -69,21 +72,23 @@ def measure(users, items, device):
     }
 
 
-def run(device="cpu", model=None):
+def run(folder, device, model):
     random, cases = np.random.default_rng(1), {f"random, rank {k}": random_rows(device, k) for k in (16, 128)}
-    if model:
-        scorer = sdnet.load(model)
-        for head in scorer.manifest.heads:
-            sides = zip((scorer.users, scorer.items), SIZES[device], strict=True)
-            drawn = [side.rows(head, random.integers(side.count, size=n)).dense for side, n in sides]
-            cases[f"trained {head}"] = [
-                rows * (1 + 0.05 * random.standard_normal(rows.shape, np.float32)) for rows in drawn
-            ]
+    if not model:
+        sdnet.train(str(corpus(folder, 40_000).location), model := folder / "top_k", epochs=3, device=device)
+    scorer = sdnet.load(model)
+    for head in scorer.manifest.heads:
+        sides = zip((scorer.users, scorer.items), SIZES[device], strict=True)
+        drawn = [side.rows(head, random.integers(side.count, size=n)).dense for side, n in sides]
+        cases[f"trained {head}"] = [
+            rows * (1 + 0.05 * random.standard_normal(rows.shape, np.float32)) for rows in drawn
+        ]
     return {name: measure(*rows, device) for name, rows in cases.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--model")
     report(run(**vars(parser.parse_args())))

@@ -41,7 +41,7 @@ class SideReader:
         self.count = model.manifest.rows(side)
         self.part_rows = model.manifest.id_part_rows
         self.parts = range(len(model.manifest.tables[side]))
-        self._first_ids = np.array(model.manifest.first_ids[side], object)
+        self._first_ids = pa.array(model.manifest.first_ids[side], pa.string())
         cached = functools.lru_cache(cached_parts)
         self.part_ids = cached(self._read_ids)
         self.part_matrix = cached(model.read_matrix)
@@ -65,9 +65,11 @@ class SideReader:
     def find(self, ids: pa.Array) -> Ints:
         """Each id's number, or `UNKNOWN`. Ids are stored in order, so the part that holds one is known."""
         found = np.full(len(ids), UNKNOWN, np.int32)
-        parts = np.zeros(len(ids), np.int64)
-        if len(self.parts) > 1:
-            parts = self._first_ids[1:].searchsorted(ids.fill_null("").to_numpy(zero_copy_only=False), "right")
+        parts, last = np.zeros(len(ids), np.int32), self.parts[-1]
+        for bit in reversed(range(last.bit_length())):  # all ids bisect the parts at once
+            higher = np.minimum(parts + (1 << bit), last)
+            is_past = pc.greater_equal(ids, self._first_ids.take(higher)).fill_null(False)
+            parts = np.where(is_past.to_numpy(zero_copy_only=False), higher, parts)
         for number, places in _groups(parts):
             wanted, stored = ids.take(places), self.part_ids(number)
             if len(places) <= _FEW:
@@ -122,6 +124,7 @@ class SideReader:
 def _groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """Each distinct key, with the places that hold it."""
     if len(keys):
-        order = np.argsort(keys, kind="stable")
+        is_small = keys.max() < 1 << 15  # numpy sorts 16 bits by radix
+        order = np.argsort(keys.astype(np.int16) if is_small else keys, kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             yield int(keys[places[0]]), places

@@ -92,7 +92,7 @@ class Heaps:
         is_short = np.empty(len(lists.users), bool)
 
         def offer(some: slice) -> None:
-            offer_shortlists(Shortlists(*(column[some] for column in lists)), rules, *self._best, is_short[some])
+            offer_shortlists(Shortlists._make(column[some] for column in lists), rules, *self._best, is_short[some])
 
         self._in_threads(offer, len(is_short), _LISTS_PER_TASK)
         return lists.users[is_short]

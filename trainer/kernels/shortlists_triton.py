@@ -59,7 +59,7 @@ class Catalogue:
     def __init__(self, rows: Tensor, length: int) -> None:
         self.count = len(rows)
         # This size makes as many groups to choose among as members to score.
-        self._size = 2 ** min(8, max(2, round(math.log2(self.count / length) / 2)))
+        self._size = 1 << min(8, max(2, round(math.log2(self.count / length) / 2)))
         self._bias, self._norm = rows[:, 0].abs().max(), rows[:, 1:].norm(dim=1).max()
         rows = functional.pad(rows, (0, 0, 0, -self.count % (self._size * _GROUPS)))
         rows[self.count :, 0] = _NO_SCORE
