@@ -1,6 +1,7 @@
 """Tables with a list for each user or item, read as sparse matrices a part at a time."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -88,11 +89,12 @@ def entry_rows(matrix: Matrix) -> NDArray[np.int64]:
 
 
 def row_norms(matrix: Matrix) -> NDArray[np.float64]:
-    return np.sqrt(np.bincount(entry_rows(matrix), np.square(matrix.data, dtype=np.float64), matrix.shape[0]))
+    squares = Matrix((np.square(matrix.data, dtype=np.float64), matrix.indices, matrix.indptr), matrix.shape)
+    return np.asarray(np.sqrt(squares.sum(1)))
 
 
 def scaled_rows(matrix: Matrix, factors: NDArray[Any]) -> Matrix:
-    return with_values(matrix, matrix.data * factors.repeat(np.diff(matrix.indptr)))
+    return with_values(matrix, matrix.data * factors.astype(np.float32).repeat(np.diff(matrix.indptr)))
 
 
 def unit_rows(matrix: Matrix, power: float = 1.0) -> Matrix:
@@ -104,3 +106,10 @@ def compacted(matrix: Matrix) -> tuple[NDArray[np.int64], Matrix]:
     """The columns that have an entry, and the matrix with those alone."""
     used, places = np.unique(matrix.indices, return_inverse=True)
     return used.astype(np.int64), Matrix((matrix.data, places, matrix.indptr), (matrix.shape[0], len(used)))
+
+
+def chunks_of(offsets: NDArray[np.integer], entries: int, rows: int) -> list[slice]:
+    """Runs of rows with about this many entries, and this many rows at most."""
+    count = len(offsets) - 1
+    cuts = np.union1d(offsets.searchsorted(np.arange(0, offsets[-1], entries)), [*range(0, count, rows), count])
+    return [slice(*ends) for ends in itertools.pairwise(cuts.astype(int).tolist())]

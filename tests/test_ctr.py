@@ -64,6 +64,17 @@ class Literal:
         return total
 
 
+def test_a_remembered_start_equals_a_fresh_one(adoptions):
+    def start(**settings):
+        model = Literal("ctr-dae", adoptions, pretraining=1, **settings).model
+        rows = [tensor for shard in model.tables.shards() for tensor in shard.tensors.values()]
+        return torch.cat([tensor.flatten() for tensor in (*rows, *model.state().values())])
+
+    other, fresh, remembered = start(seed=7), start(), start(lambda_u=0.1)
+    assert torch.equal(remembered, fresh) and not torch.equal(other, fresh)
+    assert not torch.equal(start(dropout=0.5), fresh)
+
+
 def least_squares(terms, penalty, priors):
     """The paper's update, (V C V' + lambda I)^-1 (V C R + lambda prior), a row at a time."""
     rows = []

@@ -32,7 +32,8 @@ from tests.test_models import RECIPES
 from trainer.checkpoints import Checkpoints
 from trainer.loop import fit
 from trainer.models.base import Job, head_scores
-from trainer.models.preference.model import Preference, sampled_softmax
+from trainer.models.preference.hybrid import _strongest
+from trainer.models.preference.model import Preference, _direction, sampled_softmax
 from trainer.models.preference.puzzles import Negatives
 from trainer.models.registry import MODELS
 from trainer.runs import Recipe
@@ -194,6 +195,23 @@ def test_the_heads_are_the_same_with_or_without_each_other(model, dataset, tmp_p
     for head in ("rating", "preference"):
         sdnet.train(dataset, tmp_path / head, heads=head, epochs=2, **SMALL)
         np.testing.assert_array_equal(unclipped(tmp_path / head, head), unclipped(model, head))
+
+
+def test_a_long_profile_keeps_its_strongest_words():
+    random = np.random.default_rng(0)
+    weights = random.integers(6, size=(3, 4000)).astype(np.float32) * (random.random((3, 4000)) < [[0.1], [0.5], [1]])
+    expected = weights.copy()
+    np.put_along_axis(expected, np.argsort(-weights, kind="stable")[:, 1024:], 0, 1)
+    np.testing.assert_array_equal(_strongest(lists.Matrix(weights)).toarray(), expected)
+
+
+def test_a_direction_has_the_gradient_of_normalize():
+    rows = torch.randn(5, 4, generator=torch.Generator().manual_seed(0)).index_fill(0, torch.tensor(0), 0)
+    ours, theirs = (
+        torch.autograd.functional.jacobian(function, rows)
+        for function in (_direction, lambda x: torch.nn.functional.normalize(x, eps=1e-6))
+    )
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_negatives_are_drawn_at_their_stated_chances():

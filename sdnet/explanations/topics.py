@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,15 +13,16 @@ from sdnet_core.errors import SDNetError
 from sdnet_core.model import StoredModel
 from sdnet_core.scoring.side import UNKNOWN, SideReader
 from spark_jobs.prepare.text import Encoder
-from trainer.models.ctr.model import topic_proportions
+from trainer.models.ctr.topics import topic_proportions
 from trainer.models.text import word_counts
 from trainer.teachers import read_checkpoint, read_teacher, read_vocabulary
+from trainer.tensors import read_tensors
 
 
 def explain_topics(model: StoredModel, text: str | None, user: str | None, top: int) -> dict[str, Any]:
     """With neither a text nor a user, every topic. Otherwise the `top` strongest, each with its `top` words."""
     (head,) = model.manifest.heads
-    beta, words, found = read_teacher(model, head).get("beta"), read_vocabulary(model), dict[str, Any]()
+    beta, words = read_teacher(model, head).get("beta"), read_vocabulary(model)
     if (beta is None and user is None) or (text is not None and user is not None):
         raise SDNetError(
             f"Give {model.manifest.model} " + ("a --user." if beta is None else "a text or a --user, not both.")
@@ -32,7 +32,8 @@ def explain_topics(model: StoredModel, text: str | None, user: str | None, top: 
         if beta is None:
             return []
         chosen = range(beta.shape[1]) if weights is None else weights.argsort(descending=True)[:top].tolist()
-        best = beta[len(RESERVED_WORDS) :].argsort(0, descending=True)[:top].numpy() + len(RESERVED_WORDS)
+        real = beta[len(RESERVED_WORDS) :]
+        best = real.topk(min(top, len(real)), 0).indices.numpy() + len(RESERVED_WORDS)
         return [
             {
                 "topic": n,
@@ -51,10 +52,10 @@ def explain_topics(model: StoredModel, text: str | None, user: str | None, top: 
     users = SideReader(model, "users", cached_parts=1)
     if (number := users.find(pa.array([user])))[0] == UNKNOWN:
         raise SDNetError(f"The model does not know user {user!r}.")
-    found = {"user": user, "topics": topics(torch.from_numpy(users.rows(head, number).dense[0, 1:]))}
+    found: dict[str, Any] = {"user": user, "topics": topics(torch.from_numpy(users.rows(head, number).dense[0, 1:]))}
     checkpoint = read_checkpoint(model, model.manifest.training[head].served_checkpoint)
     if parts := checkpoint.manifest.tables.get("code_factors"):
-        codes = torch.cat([safetensors.torch.load(checkpoint.read_bytes(part))["weights"] for part in parts])
+        codes = torch.cat([read_tensors(checkpoint, part)["weights"] for part in parts])
         codes -= codes.mean(0)  # what everyone shares is no community
         likeness = functional.normalize(codes) @ functional.normalize(codes[number[0]], dim=0)
         nearest = np.array(

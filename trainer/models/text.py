@@ -19,7 +19,7 @@ from trainer.batches import Rows
 from trainer.earlier import Earlier
 from trainer.models.base import Job
 
-_POWER_STEPS, _SPARE = 3, 16
+_POWER_STEPS, _SPARE, _GRAM_ROWS = 3, 16, 4096
 _READ_ROWS, _ALL_TOKENS = 65_536, 1_000_000
 
 
@@ -125,13 +125,14 @@ def word_topics(
     for _ in range(_POWER_STEPS):
         basis = torch.linalg.qr(product(back, product(there, basis))).Q.contiguous()
     image = product(there, basis)
-    turn = torch.from_numpy(leading_directions(image.double().numpy(), count)).float()
+    turn = torch.from_numpy(leading_directions(image.numpy(), count)).float()
     words = functional.normalize(image @ turn, dim=0) if is_wide else basis @ turn
-    return scale * words * words.sum(0).sign()  # a singular vector's sign is arbitrary
+    return words.mul_(words.sum(0).sign()).mul_(scale)  # a singular vector's sign is arbitrary
 
 
-def leading_directions(rows: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+def leading_directions(rows: NDArray[np.floating], count: int) -> NDArray[np.float64]:
     """The first right singular vectors, as columns. Those that the rows do not span are noise, and stay zero."""
-    strengths, directions = np.linalg.eigh(rows.T @ rows)
+    chunks = (chunk.astype(np.float64) for chunk in np.array_split(rows, 1 + len(rows) // _GRAM_ROWS))
+    strengths, directions = np.linalg.eigh(sum(chunk.T @ chunk for chunk in chunks))
     chosen = directions[:, strengths > 1e-9 * strengths[-1]][:, ::-1][:, :count]
     return np.pad(chosen, ((0, 0), (0, count - chosen.shape[1])))

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sdnet_core.dataset import Dataset
-from sdnet_core.lists import Matrix, histories, unit_rows, with_values
+from sdnet_core.lists import Matrix, chunks_of, histories, unit_rows, with_values
 from sdnet_core.model import SIDES, By, Head, Side, Summed
 from sdnet_core.scoring.rows import HeadRows
 from trainer.models.base import Job, Model, OneStep, OneStepSettings
 from trainer.models.popularity import TIE_BREAK, log_counts
 from trainer.models.text import inverse_frequency, item_documents, real_words, require_documents
 
-USERS_AT_ONCE = 2048
+_USERS_AT_ONCE, _WORDS_AT_ONCE = 2048, 1 << 21
 
 
 class WordProfiles:
@@ -28,19 +28,27 @@ class WordProfiles:
     def __init__(self, job: Job[Any], power: float = 1.0, telling: bool = False) -> None:
         counts = item_documents(job, range(job.dataset.manifest.rows("items")))
         self._histories = histories(job.dataset, job.parts)
+        lengths = np.diff(counts.indptr).astype(np.float32)
+        self.sizes = np.concatenate([with_values(p, 1) @ lengths for p in self._histories]).clip(max=counts.shape[1])
+        """The most words that each user's profile can have."""
         idf, rarity = inverse_frequency(counts), np.ones(counts.shape[1])
         if telling:
             users = np.zeros(counts.shape[1])
-            for part in self._histories:
-                for start in range(0, part.shape[0], USERS_AT_ONCE):
-                    had = with_values(part[start : start + USERS_AT_ONCE], 1) @ counts
-                    users += np.bincount(had.indices, minlength=len(users))
+            for some in in_chunks(np.arange(len(self.sizes)), self.sizes):
+                had = with_values(self._histories.take(some), 1) @ counts
+                users += np.bincount(had.indices, minlength=len(users))
             rarity = np.sqrt(np.log((2 + self._histories.count) / (1 + users)))  # it enters on both sides
         self.weights = {"idf": torch.tensor(idf), "rarity": torch.tensor(rarity), "power": torch.tensor(power)}
         self.items = item_words(counts, self.weights)
 
     def users(self, numbers: NDArray[Any]) -> Matrix:
         return unit_rows(with_values(self._histories.take(numbers), 1) @ self.items)
+
+
+def in_chunks(users: NDArray[Any], sizes: NDArray[Any]) -> list[NDArray[Any]]:
+    """So that their profiles fit in memory: one much-reviewed item gives each of its users nearly every word."""
+    offsets = np.append(0, sizes.astype(np.int64).cumsum())
+    return [users[span] for span in chunks_of(offsets, _WORDS_AT_ONCE, _USERS_AT_ONCE)]
 
 
 def item_words(counts: Matrix, weights: dict[str, Tensor]) -> Matrix:
@@ -55,10 +63,8 @@ class Tfidf(OneStep[OneStepSettings]):
 
     def __init__(self, job: Job[OneStepSettings]) -> None:
         super().__init__(job)
-        self._profiles, self._biases = (
-            WordProfiles(job),
-            TIE_BREAK * log_counts(job.dataset.item_counts(*job.parts), job.runtime.device),
-        )
+        self._profiles = WordProfiles(job)
+        self._biases = TIE_BREAK * log_counts(job.dataset.item_counts(*job.parts), job.runtime.device)
 
     @classmethod
     def learners(cls, dataset: Dataset, settings: OneStepSettings) -> dict[By, type[Model[Any]]]:

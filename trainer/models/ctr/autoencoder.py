@@ -17,12 +17,15 @@ from sdnet_core.draws import uniform
 from sdnet_core.lists import Matrix, compacted, entry_rows, kept, scaled_rows
 from trainer.adam import Adam
 from trainer.models.base import Job
+from trainer.models.ctr.remembered import Remembered
 from trainer.models.ctr.settings import DaeSettings
 from trainer.models.shards import fetch, in_step
 from trainer.models.text import product
 
 _BIAS_RATE = 0.3  # Adam's rate for the code's bias, over the tables'
 _USERS_AT_ONCE = 16_384
+_FACTORS_SETTINGS = ("lambda_u", "lambda_v", "background")
+_last_pretraining = Remembered()
 
 
 class Autoencoder:
@@ -57,6 +60,18 @@ class Autoencoder:
         for span in in_step(self._job.runtime, spans, slice(0, 0)):
             inputs, links = compacted(self._graph[np.asarray(users[span], np.int64)])
             codes[span] = self._code(links, fetch(tables, self._job.runtime, input=inputs)["encoder"])
+
+    def pretrain(self, tables: Tables) -> None:
+        job, names = self._job, [spec.name for spec in self.specs()]
+
+        def passes() -> None:
+            for number in range(job.settings.pretraining):
+                self.learn(tables, number, is_joint=False)
+
+        rows = [tensor for shard in tables.shards() if shard.spec.name in names for tensor in shard.tensors.values()]
+        settings = {name: value for name, value in job.settings.learning().items() if name not in _FACTORS_SETTINGS}
+        key = [part.crc32 for part in job.dataset.manifest.tables["friends"]], settings
+        _last_pretraining.fill([*rows, *self.state().values()], passes, key, job.runtime)
 
     def learn(self, tables: Tables, number: int, is_joint: bool) -> Tensor:
         """One pass over the users. Returns this worker's share of the mean loss."""

@@ -18,7 +18,7 @@ from embeddings.tables import Tables, TableSpec
 from sdnet_core.dataset import Dataset
 from sdnet_core.draws import uniform
 from sdnet_core.errors import SDNetError
-from sdnet_core.lists import Matrix, compacted, with_values
+from sdnet_core.lists import Matrix, chunks_of, compacted, with_values
 from sdnet_core.model import SIDES, By, Head, Side, Solved
 from sdnet_core.scoring.rows import HeadRows
 from trainer.earlier import Earlier
@@ -27,18 +27,18 @@ from trainer.models.base import Job, Model, Step
 from trainer.models.bias import rating_biases
 from trainer.models.ctr.autoencoder import Autoencoder
 from trainer.models.ctr.feedback import fits_ratings, friend_graph, own_feedback
+from trainer.models.ctr.remembered import Remembered
 from trainer.models.ctr.settings import CfSettings, DaeSettings, SmfSettings
-from trainer.models.ctr.solver import Entries, chunks_of, solve_rows
-from trainer.models.ctr.topics import Documents
+from trainer.models.ctr.solver import Entries, solve_rows
+from trainer.models.ctr.topics import Documents, topic_proportions
 from trainer.models.popularity import TIE_BREAK, log_counts
 from trainer.models.ratings import KEYS, Scale
 from trainer.models.shards import fetch, in_step, own_rows
-from trainer.models.text import item_documents, real_words, require_documents
+from trainer.models.text import item_documents, require_documents
 
 _CHUNK_ENTRIES, _CHUNK_ROWS = 1 << 18, 1 << 15
 _FIRST_LAMBDA_V, _LAST_LAMBDA_V, _LAMBDA_V_STEP = 100.0, 0.01, 3.0
-_INFERENCE_SWEEPS = 30
-_last_lda: dict[Any, tuple[Tensor, Tensor]] = {}  # a refit, and each trial of a search, would find the same topics
+_last_lda = Remembered()
 
 
 @dataclass(frozen=True)
@@ -69,22 +69,22 @@ class Cf(Model[Any]):
         self.graph = None if self.SETTINGS is CfSettings else friend_graph(job)
         self.autoencoder = Autoencoder(job, self.graph) if isinstance(settings, DaeSettings) else None
 
-        sides = {"user_factors": "users", "item_factors": "items"}
-        sides |= {"theta_factors": "items"} if self.HAS_TOPICS else {}
-        sides |= {"code_factors": "users"} if self.autoencoder else {}
-        sides |= {"friend_factors": "users"} if isinstance(settings, SmfSettings) else {}
+        sides = {"user": "users", "item": "items"}
+        sides |= {"theta": "items"} if self.HAS_TOPICS else {}
+        sides |= {"code": "users"} if self.autoencoder else {}
+        sides |= {"friend": "users"} if isinstance(settings, SmfSettings) else {}
         specs = [
-            TableSpec(
-                name, name.removesuffix("_factors"), count(side), settings.dim, False, 0.1 * (name == "item_factors")
-            )
-            for name, side in sides.items()
+            TableSpec(f"{key}_factors", key, count(side), settings.dim, learnt=False, init=0.1 * (key == "item"))
+            for key, side in sides.items()
         ]
         specs += self.autoencoder.specs() if self.autoencoder else []
-        self.tables = runtime.tables(specs, getattr(settings, "learning_rate", 1.0), "row-wise", _CHUNK_ROWS)
-        self.own = {name.removesuffix("_factors"): own_rows(self.tables, name, runtime.device)[1] for name in sides}
-        self.users, items = (own_rows(self.tables, f"{key}_factors", runtime.device)[0] for key in KEYS.values())
-        self.items, (self.by_user, self.by_item) = items, own_feedback(job, self.users, items, self._biases)
-        self._documents = Documents(item_documents(job, items), runtime.device) if self.HAS_TOPICS else None
+        rate = settings.learning_rate if self.autoencoder else 1.0  # no other table learns by gradient
+        self.tables = runtime.tables(specs, rate, "row-wise", _CHUNK_ROWS, by_key=True)
+        held = {key: own_rows(self.tables, f"{key}_factors", runtime.device) for key in sides}
+        self.own = {key: rows for key, (_, rows) in held.items()}
+        self.users, self.items = held["user"][0], held["item"][0]
+        self.by_user, self.by_item = own_feedback(job, self.users, self.items, self._biases)
+        self._documents = Documents(item_documents(job, self.items), runtime.device) if self.HAS_TOPICS else None
         self.beta = torch.zeros(count("vocabulary") * self.HAS_TOPICS, settings.dim, device=runtime.device)
 
     @classmethod
@@ -124,8 +124,8 @@ class Cf(Model[Any]):
         if self.autoencoder:
             if earlier:
                 self.autoencoder.code_bias.detach().copy_(earlier.dense["code_bias"])
-            for number in range(0 if earlier else self.settings.pretraining):
-                self.autoencoder.learn(self.tables, number, is_joint=False)
+            else:
+                self.autoencoder.pretrain(self.tables)
             self.autoencoder.encode(self.tables, self.users, self.own["code"])
 
     def _start_topics(self, documents: Documents, earlier: Earlier | None) -> None:
@@ -134,22 +134,19 @@ class Cf(Model[Any]):
         if earlier:
             self.beta.fill_(float(earlier.dense["beta"].min()))
             earlier.copy_words("beta", self.beta)
-            documents.infer(theta, self.beta.div_(self.beta.sum(0)), _INFERENCE_SWEEPS)
+            documents.infer(theta, self.beta.div_(self.beta.sum(0)))
             return
-        source = [
-            part.crc32 for part in manifest.tables["documents"] + manifest.tables["train"] * bool(manifest.reviewed)
-        ]
-        key = *source, *self.beta.shape, settings.seed, settings.lda_sweeps, self.items, self.runtime.workers
-        if not all(self.runtime.gather(key in _last_lda)):
+
+        def lda() -> None:
             self.runtime.report(Message(f"Finding {settings.dim} topics"))
             draws = uniform(np.arange(self.beta.numel()), settings.seed, "topics").reshape(self.beta.shape)
             self.beta.copy_(functional.normalize(torch.from_numpy(1 + draws), 1, 0))
             for _ in range(settings.lda_sweeps):
                 documents.sweep(theta, self.beta, self.runtime)
-            _last_lda.clear()
-            _last_lda[key] = theta.to("cpu", copy=True), self.beta.to("cpu", copy=True)
-        theta.copy_(_last_lda[key][0])
-        self.beta.copy_(_last_lda[key][1])
+
+        texts = manifest.tables["documents"] + (manifest.tables["train"] if manifest.reviewed else [])
+        key = [part.crc32 for part in texts], settings.seed, settings.lda_sweeps
+        _last_lda.fill([theta, self.beta], lda, key, self.runtime)
 
     def steps_per_epoch(self) -> int:
         return int(self.settings.sweeps)
@@ -164,18 +161,16 @@ class Cf(Model[Any]):
             if self._documents:
                 losses["words"] = -self.runtime.workers * self.learn_topics(self._documents) / self.by_user.shape[1]
             if self.autoencoder:
-                losses["friends"] = self.autoencoder.learn(
-                    self.tables, epoch * self.settings.sweeps + sweep, is_joint=True
-                )
+                number = epoch * self.settings.sweeps + sweep
+                losses["friends"] = self.autoencoder.learn(self.tables, number, is_joint=True)
                 self.autoencoder.encode(self.tables, self.users, self.own["code"])
             if "friend" in self.own:
                 self.solve_friends()
             yield Step(self.job.rows, losses)
 
     def solve_users(self) -> None:
-        terms = [_Term(self.by_user, "item", self.background)] + (
-            self._social("friend") if "friend" in self.own else []
-        )
+        terms = [_Term(self.by_user, "item", self.background)]
+        terms += [self._social("friend")] if "friend" in self.own else []
         self._solve("user", terms, self.lambda_u, self.own.get("code"))
 
     def solve_items(self) -> None:
@@ -185,16 +180,13 @@ class Cf(Model[Any]):
         return documents.sweep(self.own["theta"], self.beta, self.runtime, self.own["item"], self.lambda_v)
 
     def solve_friends(self) -> None:
-        self._solve("friend", self._social("user"), self.settings.lambda_s, None)
+        self._solve("friend", [self._social("user")], self.settings.lambda_s, None)
 
-    def _social(self, other: str) -> list[_Term]:
+    def _social(self, other: str) -> _Term:
         """Links stand in both directions, so the same rows serve both sides."""
         assert self.graph is not None
-        return [
-            _Term(
-                self.graph[self.users.start : self.users.stop], other, self.settings.background, self.settings.lambda_q
-            )
-        ]
+        links = self.graph[self.users.start : self.users.stop]
+        return _Term(links, other, self.settings.background, self.settings.lambda_q)
 
     @torch.no_grad()
     def _solve(self, key: str, terms: list[_Term], penalty: float, prior: Tensor | None) -> None:
@@ -249,12 +241,6 @@ class Cf(Model[Any]):
             return None
         theta = topic_proportions(teacher["beta"], item_of @ texts)
         return HeadRows(functional.pad(theta, (1, 0)).numpy())
-
-
-def topic_proportions(beta: Tensor, counts: Matrix) -> Tensor:
-    theta = torch.full((counts.shape[0], beta.shape[1]), 1 / beta.shape[1])
-    Documents(real_words(counts.sorted_indices()), beta.device).infer(theta, beta, _INFERENCE_SWEEPS)
-    return theta
 
 
 class CfDae(Cf):

@@ -5,7 +5,6 @@ confidence and the penalty are in `shared`, which is the same for every row. So 
 m x m system alone (Woodbury's identity), and a row with none needs no system.
 """
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -80,10 +79,3 @@ def _padded(targets: Matrix, rows: NDArray[np.int64], span: range, scale: Tensor
         scale.device
     )
     return places, torch.from_numpy(targets.data[entry] * is_real).to(scale) / scale[places]
-
-
-def chunks_of(offsets: NDArray[np.integer], entries: int, rows: int) -> list[slice]:
-    """Runs of rows with about this many entries, and this many rows at most."""
-    count = len(offsets) - 1
-    cuts = np.union1d(offsets.searchsorted(np.arange(0, offsets[-1], entries)), [*range(0, count, rows), count])
-    return [slice(*ends) for ends in itertools.pairwise(cuts.astype(int).tolist())]

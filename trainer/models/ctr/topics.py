@@ -9,17 +9,16 @@ import warnings
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from sdnet_core.lists import Matrix, compacted
-from trainer.models.ctr.solver import chunks_of
-from trainer.models.text import weighted_sums
+from sdnet_core.lists import Matrix, chunks_of, compacted
+from trainer.models.text import real_words, weighted_sums
 from trainer.runtime import Runtime
 
 # An item's prior is worth 40 words over all topics. A weaker one lets a lone tag look like a sure topic.
 ITEM_PRIOR, WORD_PRIOR = 40.0, 0.001
 _CHUNK_ITEMS, _CHUNK_ENTRIES = 4096, 1 << 20
 _TOLERANCE, _MOST_STEPS = 1e-4, 60
+_INFERENCE_SWEEPS = 30
 
 
 class _Chunk:
@@ -54,11 +53,11 @@ class Documents:
         spans = chunks_of(counts.indptr, _CHUNK_ENTRIES, _CHUNK_ITEMS)
         self._chunks = [(span, _Chunk(counts[span], device)) for span in spans]
 
-    def infer(self, theta: Tensor, beta: Tensor, sweeps: int) -> None:
+    def infer(self, theta: Tensor, beta: Tensor) -> None:
         """Improve theta [items, K] in place, for fixed topics."""
         for span, chunk in self._chunks:
-            for _ in range(sweeps):
-                theta[span] = functional.normalize(chunk.expect(theta[span], beta)[0] + ITEM_PRIOR / beta.shape[1], 1)
+            for _ in range(_INFERENCE_SWEEPS):
+                _update(theta[span], chunk.expect(theta[span], beta)[0])
 
     def sweep(
         self, theta: Tensor, beta: Tensor, runtime: Runtime, vectors: Tensor | None = None, pull: float = 0
@@ -68,15 +67,25 @@ class Documents:
         for span, chunk in self._chunks:
             expected, own = chunk.expect(theta[span], beta, word_totals)
             likelihood += own
-            expected += ITEM_PRIOR / beta.shape[1]
-            theta[span] = (
-                functional.normalize(expected, 1)
-                if vectors is None
-                else on_simplex(expected, vectors[span], pull, theta[span])
-            )
+            _update(theta[span], expected, None if vectors is None else vectors[span], pull)
         totals = runtime.sum(word_totals).mul_(beta).add_(WORD_PRIOR)
         torch.div(totals, totals.sum(0), out=beta)
         return likelihood
+
+
+def topic_proportions(beta: Tensor, counts: Matrix) -> Tensor:
+    """Of texts x words counts, for fixed topics."""
+    theta = torch.full((counts.shape[0], beta.shape[1]), 1 / beta.shape[1])
+    Documents(real_words(counts.sorted_indices()), beta.device).infer(theta, beta)
+    return theta
+
+
+def _update(theta: Tensor, expected: Tensor, vectors: Tensor | None = None, pull: float = 0) -> None:
+    expected += ITEM_PRIOR / theta.shape[1]
+    if vectors is None:
+        torch.div(expected, expected.sum(1, keepdim=True), out=theta)
+    else:
+        theta.copy_(on_simplex(expected, vectors, pull, theta))
 
 
 def on_simplex(counts: Tensor, vectors: Tensor, pull: float, near: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ it. So the head has a sparse part beside the preference head's vectors.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from trainer.models.preference.model import Preference
 from trainer.models.preference.settings import PreferenceSettings
 from trainer.models.shards import share_from_first
 from trainer.models.text import product
-from trainer.models.tfidf import USERS_AT_ONCE, Tfidf, WordProfiles
+from trainer.models.tfidf import Tfidf, WordProfiles, in_chunks
 from trainer.validation import RankedUsers
 
 # Cosines, for the vectors, and the log of an item's count. These stand where validation rows say no better.
@@ -53,10 +54,12 @@ class Hybrid(Preference[PreferenceSettings]):
         if earlier:  # it stands if there are no validation rows
             self._mix.copy_(earlier.dense["mix"])
 
-    def _words(self, users: NDArray[Any]) -> tuple[Matrix, Matrix]:
-        """Their own profiles, and their friends'."""
-        others, links = compacted(self._friends.take(users))
-        return self._profiles.users(users), unit_rows(links @ self._profiles.users(others))
+    def _words(self, users: NDArray[Any]) -> Iterator[tuple[Matrix, Matrix]]:
+        """Their own profiles, and their friends', for a few users at a time."""
+        profiles = self._profiles
+        for some in in_chunks(users, profiles.sizes[users] + self._friends.take(users) @ profiles.sizes):
+            others, links = compacted(self._friends.take(some))
+            yield profiles.users(some), unit_rows(links @ profiles.users(others))
 
     def _vectors(self, users: NDArray[Any]) -> tuple[Tensor, Tensor]:
         others, links = compacted(self._friends.take(users))
@@ -75,7 +78,8 @@ class Hybrid(Preference[PreferenceSettings]):
         """Of words, friends' words and popularity, which no epoch changes."""
         numbers, popularity = self._sample.numbers, self.log_counts[:, None].cpu().numpy()
         blank, items = np.zeros((len(numbers), 1), np.float32), HeadRows(0 * popularity, self._profiles.items)
-        words = self._evidence(items, *(HeadRows(blank, _strongest(rows)) for rows in self._words(numbers)))
+        chunks = [(_strongest(own), _strongest(theirs)) for own, theirs in self._words(numbers)]
+        words = self._evidence(items, *(HeadRows(blank, sparse.vstack(k, "csr")) for k in zip(*chunks, strict=True)))
         return words + self._evidence(HeadRows(popularity), HeadRows(blank))
 
     @torch.no_grad()
@@ -123,11 +127,11 @@ class Hybrid(Preference[PreferenceSettings]):
     def word_rows(self, side: Side, ids: Tensor) -> Matrix:
         if side == "items":
             return self._profiles.items[ids.cpu().numpy()]
-        return sparse.vstack([self._user_words(some.numpy()) for some in ids.cpu().split(USERS_AT_ONCE)], "csr")
+        return sparse.vstack([self._mixed(*profiles) for profiles in self._words(ids.cpu().numpy())], "csr")
 
-    def _user_words(self, users: NDArray[Any]) -> Matrix:
-        own, theirs = self._words(users)
-        return _strongest(own + scaled_rows(theirs, np.where(np.diff(own.indptr), self.mix["friends_words"], 1)))
+    def _mixed(self, own: Matrix, theirs: Matrix) -> Matrix:
+        shares = np.where(np.diff(own.indptr), self.mix["friends_words"], 1)
+        return _strongest(own + scaled_rows(theirs, shares) if theirs.nnz else own)
 
     def teacher(self) -> dict[str, Tensor]:
         return super().teacher() | self._profiles.weights
@@ -141,9 +145,10 @@ class Hybrid(Preference[PreferenceSettings]):
 
 def _strongest(rows: Matrix) -> Matrix:
     """Each row's largest entries, which bounds a user's size and the time to score them."""
-    rows = rows.sorted_indices()
     is_kept = rows.data > 0
     for row in np.flatnonzero(np.diff(rows.indptr) > _USER_WORDS):
-        start, stop = rows.indptr[row : row + 2]
-        is_kept[start + np.argsort(-rows.data[start:stop], kind="stable")[_USER_WORDS:]] = False
-    return kept(rows, is_kept)
+        span = slice(*rows.indptr[row : row + 2])
+        # A positive float's bits sort as it does. Of equal entries, the lower word wins.
+        keys = (rows.data[span].view(np.int32).astype(np.int64) << 32) - rows.indices[span]
+        is_kept[span] &= keys >= np.partition(keys, -_USER_WORDS)[-_USER_WORDS]
+    return kept(rows, is_kept).sorted_indices()

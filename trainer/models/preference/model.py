@@ -97,7 +97,7 @@ class Preference(Model[S], Generic[S]):
         specs = [TableSpec("item_vector", "item", manifest.rows("items"), settings.preference_dim, init=_ID_INIT)]
         specs += self.nets.describer.specs() if self.nets.describer else []
         self.tables = runtime.tables(
-            specs, settings.preference_table_learning_rate, settings.sharding, 8 * self.puzzles.batch_users
+            specs, settings.preference_table_learning_rate, settings.sharding, 8 * self.puzzles.batch_users, by_key=True
         )
         self._adam = Adam(dict(self.nets.named_parameters()), settings.preference_learning_rate)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sdnet_core.dataset import UNKNOWN_TOKEN
 from sdnet_core.errors import SDNetError
+from sdnet_core.extras import install_advice
 from sdnet_core.storage import Location
 from trainer.batches import Rows
 from trainer.models.base import Job
@@ -35,7 +36,7 @@ class Encoder:
 
     def __init__(self, job: Job[SDNetSettings]) -> None:
         if not importlib.util.find_spec("transformers"):
-            raise SDNetError("teacher=encoder needs transformers. In SDNet's folder, run: pip install '.[encoder]'")
+            raise SDNetError(f"teacher=encoder needs transformers. {install_advice('encoder')}")
         self._job = job
         self.size = int(self._load("AutoConfig").hidden_size)
 
