@@ -6,16 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sdnet_core.lists import Matrix, entry_rows
+from sdnet_core.jit import compiled
+from sdnet_core.lists import Matrix
 
 METRICS = ("recall", "ndcg", "hit_rate")
 
 
 def hits(lists: NDArray[Any], held_out: Matrix) -> NDArray[np.bool_]:
     """Which places of lists [users, k] hold one of the user's items. Numbers past the catalogue hold none."""
-    width = held_out.shape[1] + 1
-    listed = np.arange(len(lists))[:, None] * width + lists.clip(max=width - 1)
-    return np.isin(listed, entry_rows(held_out) * width + held_out.indices)
+    offsets, items = held_out.indptr.astype(np.int64), held_out.indices.astype(np.int32)
+    return _hits(np.ascontiguousarray(lists, np.int32), offsets, items, held_out.shape[1])
+
+
+@compiled()
+def _hits(lists: NDArray[np.int32], offsets: NDArray[np.int64], items: NDArray[np.int32], count: int) -> NDArray[Any]:
+    is_hit, owner = np.empty(lists.shape, np.bool_), np.full(count + 1, -1, np.int32)
+    for user in range(len(lists)):
+        for entry in range(offsets[user], offsets[user + 1]):
+            owner[items[entry]] = user
+        for place in range(lists.shape[1]):
+            is_hit[user, place] = owner[min(lists[user, place], count)] == user
+    return is_hit
 
 
 def discounts(k: int) -> NDArray[np.float64]:
@@ -26,7 +37,9 @@ def user_metrics(is_hit: NDArray[np.bool_], counts: NDArray[Any], k: int) -> NDA
     """[3, users], in the order of `METRICS`, for users with `counts` held-out items, 1 or more."""
     top = is_hit[:, :k]
     ideal = discounts(min(k, counts.max(initial=1))).cumsum()[np.minimum(counts, k) - 1]
-    return np.stack([top.sum(1) / counts, top @ discounts(top.shape[1]) / ideal, top.any(1)])
+    user, place = np.divmod(np.flatnonzero(top), top.shape[1])
+    found, gain = (np.bincount(user, worth, len(top)) for worth in (None, discounts(top.shape[1])[place]))
+    return np.stack([found / counts, gain / ideal, found > 0])
 
 
 class Tally:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sdnet_core.dataset import PART_NAMES, Dataset
 from sdnet_core.draws import uniform
+from sdnet_core.environment import usable_cores
 from sdnet_core.evaluation.metrics import Tally
 from sdnet_core.lists import Matrix, histories, kept
 from sdnet_core.scoring.kernels import NO_ITEM, Ints
@@ -41,17 +42,19 @@ def evaluate_ranking(scorer: Scorer, head: str, dataset: Dataset, part: str, ks:
     k = min(max(ks), manifest.rows("items"))
 
     tallies = {name: {subset: Tally(ks) for subset in ["all", *subsets]} for name in rankers}
-    best_places = {name: np.full(manifest.rows("items"), max(ks)) for name in rankers}
+    # For each item, and last for `NO_ITEM`.
+    is_listed = {name: {n: np.zeros(manifest.rows("items") + 1, bool) for n in ks} for name in rankers}
     for users, known, held_out in _users(dataset, before, part, share, max(1, _LIST_ROWS // k)):
         for name, ranker in rankers.items():
             lists = ranker(users, known, k)
             tallies[name]["all"].add(lists, held_out)
             for subset, select in subsets.items():
                 tallies[name][subset].add(lists, kept(held_out, select(held_out)))
-            np.minimum.at(best_places[name], lists[lists != NO_ITEM], np.nonzero(lists != NO_ITEM)[1])
+            for n, marks in is_listed[name].items():
+                marks.put(lists[:, :n], True, mode="clip")
     found = {
         name: own["all"].means()
-        | {f"coverage@{n}": float(np.mean(best_places[name] < n)) for n in ks}
+        | {f"coverage@{n}": float(marks[:-1].mean()) for n, marks in is_listed[name].items()}
         | {subset: own[subset].means() for subset in subsets}
         for name, own in tallies.items()
     }
@@ -72,7 +75,8 @@ def _users(
 
 def _popular(counts: np.ndarray, users: Any, known: Matrix, k: int) -> Ints:
     items, nobody = HeadRows(counts.astype(np.float32)[:, None]), HeadRows(np.zeros((len(users), 1), np.float32))
-    return top_k(nobody, Limits(known.indptr, known.indices, hash_ties=True), [ItemPart(items, 0)], k)[1]
+    limits = Limits(known.indptr, known.indices, hash_ties=True)
+    return top_k(nobody, limits, [ItemPart(items, 0)], k, usable_cores())[1]
 
 
 def _model_ranker(scorer: Scorer, head: str, dataset: Dataset) -> Ranker:
