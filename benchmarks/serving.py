@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.json
 
 import sdnet
 from benchmarks.measure import report, seconds
@@ -75,7 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("file")
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
-    frame = pd.read_json(options.file, lines=True, dtype=False, convert_dates=False)
+    frame = pyarrow.json.read_json(options.file).to_pandas()
     with spark_session() as session:
         results = {work.__name__: work(frame, options.folder, session) for work in (new_items, update)}
     report(results | {"one user's top 10, ms on one core": one_user(options.folder)})

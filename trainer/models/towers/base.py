@@ -66,7 +66,7 @@ N = TypeVar("N", bound=Towers)
 class TowerModel(MinibatchModel[S, N], Generic[S, N]):
     def __init__(self, job: Job[S]) -> None:
         super().__init__(job)
-        self._documents = Documents(job, self.settings.max_tokens)
+        self.documents = Documents(job, self.settings.max_tokens)
 
     def specs(self) -> list[TableSpec]:
         return []
@@ -81,13 +81,13 @@ class TowerModel(MinibatchModel[S, N], Generic[S, N]):
     def describe_others(self, batch: Batch) -> list[Tensor]:
         """The user's and the item's vector, [B, dim] each, never from the review of the pair itself."""
         sides = zip(SIDES, self.nets.sides, (batch.user, batch.item), strict=True)
-        return [tower(self.nets.words, *self._documents.of(side, ids, batch.row)) for side, tower, ids in sides]
+        return [tower(self.nets.words, *self.documents.of(side, ids, batch.row)) for side, tower, ids in sides]
 
     def describe(self, side: Side, ids: Tensor) -> Tensor:
         """[ids, dim], from all their training reviews."""
         distinct, places = ids.unique(return_inverse=True)
         tower, chunks = self.nets.sides[SIDES.index(side)], distinct.split(_DOCUMENTS_AT_ONCE)
-        return torch.cat([tower(self.nets.words, *self._documents.of(side, chunk)) for chunk in chunks])[places]
+        return torch.cat([tower(self.nets.words, *self.documents.of(side, chunk)) for chunk in chunks])[places]
 
     def unknown_id(self, side: Side) -> Tensor:
         return torch.tensor([self.job.dataset.manifest.rows(side)], device=self.runtime.device)
