@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sdnet_core.dataset import Dataset
+from sdnet_core.errors import SDNetError
 from trainer import batches
 from trainer.runtime import Runtime
 
@@ -53,3 +56,12 @@ def test_a_worker_reads_about_its_share_of_blocks(dataset, monkeypatch):
     monkeypatch.setattr(rows._blocks, "read", lambda blocks: read.extend(blocks) or original(blocks))
     list(rows.batches(128))
     assert len(read) == len(set(read)) <= rows.count / 64 / 4 + 3
+
+
+@pytest.mark.parametrize("column", [b"rating", b"tokens"])
+def test_a_damaged_footer_is_refused(dataset, tmp_path, column):
+    copy = shutil.copytree(dataset, tmp_path / "copy")
+    file = next(copy.glob("*/train/*"))
+    file.write_bytes(file.read_bytes().replace(column, column.upper()))
+    with pytest.raises(SDNetError, match=file.name):
+        list(rows_of(copy, max_tokens=5).batches(1000))

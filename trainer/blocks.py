@@ -18,8 +18,9 @@ class Blocks:
 
     def __init__(self, dataset: Dataset, parts: Sequence[str], with_text: bool, limit: int | None) -> None:
         self._dataset, self._schema = dataset, SCHEMAS["train" if with_text else "validation"]
-        size = dataset.manifest.block_rows
-        files = [file for part in parts for file in dataset.manifest.tables[part]]
+        size, tables = dataset.manifest.block_rows, dataset.manifest.tables
+        files = [file for part in parts for file in tables[part]]
+        self._untexted = {file.path for part in parts if with_text and part != "train" for file in tables[part]}
         self._groups = [(file, group) for file in files for group in range(math.ceil(file.rows / size))]
         self._stored_sizes = np.array([min(size, file.rows - group * size) for file, group in self._groups], np.int64)
         self.starts, self.sizes = np.cumsum(self._stored_sizes) - self._stored_sizes, self._stored_sizes
@@ -29,16 +30,19 @@ class Blocks:
 
     def read(self, blocks: Sequence[int]) -> dict[int, pa.Table]:
         """Each one whole. A held-out row's tokens are null. Arrow decodes them side by side, free of the GIL."""
-        groups = [self._groups[block] for block in blocks]
+        groups, sizes = [self._groups[block] for block in blocks], self._stored_sizes[list(blocks)]
         try:
             with self._dataset.location.access("read") as (store, root):
                 pieces = [_FORMAT.make_fragment(f"{root}/{file.path}", store, row_groups=[n]) for file, n in groups]
                 found = ds.FileSystemDataset(pieces, self._schema, _FORMAT, store)
                 table = found.to_table(fragment_readahead=max(1, len(pieces)))
+            # No checksum covers a file's footer, and Arrow reads a column whose name is damaged as nulls.
+            untexted = sum(size for size, (file, _) in zip(sizes, groups, strict=True) if file.path in self._untexted)
+            if len(table) != sizes.sum() or sum(column.null_count for column in table.columns) != untexted:
+                raise SDNetError(f"{self._dataset.location} does not hold the rows that its manifest lists.")
         except (pa.ArrowException, SDNetError):
             for file, _ in groups:
                 self._dataset.read_bytes(file)  # its checksum tells a corrupt file from a failed read
             raise
-        sizes = self._stored_sizes[list(blocks)]
         places = zip(blocks, (sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True)
         return {block: table.slice(first, size) for block, first, size in places}

@@ -22,26 +22,28 @@ class Replay:
         self._batch: Batch | None = None
 
     def __call__(self, step: TrainStep, batch: Batch) -> Terms:
-        if self._batch is None:
-            terms = step(batch)  # compiles kernels and makes handles, which a capture may not
-            self._batch = self._capture(step, batch)
-            return terms
+        is_first = self._batch is None
+        fixed = self._batch = self._batch or _room_for(batch)
         for name, tensor in _tensors(batch).items():
-            room = getattr(self._batch, name)
+            room = getattr(fixed, name)
             (room[: len(tensor)] if name == "tokens" else room).copy_(tensor)
-        self._graph.replay()
-        return dict(zip(self._names, self._values.clone(), strict=True))
-
-    def _capture(self, step: TrainStep, batch: Batch) -> Batch:
-        """A graph needs one shape. Kernels read tokens by `offsets`, so the spare room costs nothing."""
-        tensors = {name: tensor.clone() for name, tensor in _tensors(batch).items()}
-        tensors["tokens"] = batch.tokens.new_zeros(len(batch.row) * batch.most_tokens)
-        fixed, own = dataclasses.replace(batch, **tensors), stream("capture", batch.row.device)
+        if not is_first:
+            self._graph.replay()
+            return dict(zip(self._names, self._values.clone(), strict=True))
+        terms = step(fixed)  # compiles kernels and makes handles, which a capture may not
+        own = stream("capture", batch.row.device)
         with torch.cuda.graph(self._graph, stream=own, capture_error_mode="thread_local"):  # the loader goes on
-            terms = step(fixed)
-            self._names, self._values = list(terms), torch.stack(list(terms.values()))
-        return fixed
+            self._names, self._values = list(terms), torch.stack(list(step(fixed).values()))
+        return terms
 
 
-def _tensors(batch: Batch) -> dict[str, Any]:
+def _room_for(batch: Batch) -> Batch:
+    """A graph needs one shape. Kernels read tokens by `offsets`, so the spare room costs nothing."""
+    tensors: dict[str, Any] = {name: torch.empty_like(tensor) for name, tensor in _tensors(batch).items()}
+    return dataclasses.replace(
+        batch, **tensors | {"tokens": batch.tokens.new_zeros(len(batch.row) * batch.most_tokens)}
+    )
+
+
+def _tensors(batch: Batch) -> dict[str, Tensor]:
     return {name: value for name, value in vars(batch).items() if isinstance(value, Tensor)}
