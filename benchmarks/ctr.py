@@ -1,6 +1,6 @@
-"""The CTR family's speed: a whole `ctr-dae` fit, an iteration beside Cornac's, and a large made-up graph.
+"""The CTR family's speed: an iteration beside Cornac's; with a folder, also a whole fit and a large made-up graph.
 
-    python -m benchmarks.ctr DELICIOUS_DATASET FOLDER
+    python -m benchmarks.ctr DELICIOUS_DATASET [FOLDER]
 
 Cornac (pip install cornac) is timed once, on a twentieth of the users and items, and scaled up: its work is a
 loop over them.
@@ -51,20 +51,21 @@ def cornac_iteration(dataset):
     return SAMPLED * looped + seconds(model.update_beta)
 
 
+def fits(dataset, folder):
+    whole = command("train", dataset, "--out", folder / "model", "--model", "ctr-dae")
+    planted_adoptions(Location.of(large := folder / "large"), users=200_000, items=500_000, links=10)
+    short = "--epochs", 1, "--set", "lda_sweeps=5", "--set", "pretraining=1", "--set", "refit=false"
+    found = command("train", large, "--out", folder / "large-model", "--model", "ctr-dae", *short)
+    sizes = {name: sdnet.info(large)[name] for name in ("users", "items", "friend_links", "train")}
+    return {"whole fit": whole, "large": found | sizes}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     options = parser.parse_args()
-    opened, large = Dataset.open(options.dataset), options.folder / "large"
-    results = {"seconds an iteration": {"sdnet": our_iteration(opened), "cornac": cornac_iteration(opened)}}
-    results["whole fit"] = command("train", options.dataset, "--out", options.folder / "model", "--model", "ctr-dae")
-    planted_adoptions(Location.of(large), users=200_000, items=500_000, links=10)
-    short = [
-        "--epochs",
-        1,
-        *(word for own in ("lda_sweeps=5", "pretraining=1", "refit=false") for word in ("--set", own)),
-    ]
-    results["large"] = command("train", large, "--out", options.folder / "large-model", "--model", "ctr-dae", *short)
-    results["large"] |= {name: sdnet.info(large)[name] for name in ("users", "items", "friend_links", "train")}
-    report(results)
+    opened = Dataset.open(options.dataset)
+    ours, theirs = our_iteration(opened), cornac_iteration(opened)
+    results = {"seconds an iteration": {"sdnet": ours, "cornac": theirs}, "speed-up": round(theirs / ours)}
+    report(results | (fits(options.dataset, options.folder) if options.folder else {}))
