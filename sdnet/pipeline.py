@@ -74,7 +74,7 @@ def run(
 
         if not is_prepared:
             say(f"Preparing {dataset}")
-            api.prepare(inputs, dataset.uri, overwrite=overwrite, spark=session(), verbose=verbose, **prepare)
+            api.prepare(raw, dataset.uri, overwrite=overwrite, spark=session(), verbose=verbose)
         results = {"dataset": api.info(dataset.uri)}
         say(f"Training {model}")
         results["model"] = api.train(dataset.uri, model.uri, overwrite=overwrite, verbose=verbose, **train)

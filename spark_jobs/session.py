@@ -28,10 +28,6 @@ _LOOPBACK_CONF = {
     "spark.ui.enabled": "false",
 }
 _LOOPBACK_ENV = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
-# Set for the length of a job, in the caller's session too: results depend on them.
-_JOB_CONF = {
-    "spark.sql.caseSensitive": "false",
-}
 _BUNDLE = "sdnet.zip"
 
 
@@ -52,9 +48,6 @@ def spark_session(
         elif master or conf:
             raise SDNetError("A SparkSession is already running: set its master and settings where it is made.")
         _ship_code(spark)
-        for key, value in _JOB_CONF.items():
-            stack.callback(spark.conf.set, key, spark.conf.get(key) or value)
-            spark.conf.set(key, value)
         yield spark
 
 
@@ -70,6 +63,8 @@ def _new_session(master: str | None, conf: Mapping[str, str], verbose: bool) -> 
         if master.startswith("local"):
             settings |= _local_conf()
             variables |= _LOOPBACK_ENV
+        if _is_in_process(master) and ROOT.is_dir() and "spark.pyspark.python" not in conf:
+            settings["spark.python.daemon.module"] = "spark_jobs.daemon"
         # Outside spark-submit, PySpark takes the executors' Python from the environment alone.
         named = None if _is_in_process(master) else os.environ.get("PYSPARK_PYTHON")
         variables["PYSPARK_PYTHON"] = conf.get("spark.pyspark.python") or named or sys.executable
@@ -114,8 +109,14 @@ def _local_conf() -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
     return _LOOPBACK_CONF | {
         "spark.driver.memory": f"{max(1536, min(768 * cores, memory // 3))}m",
-        "spark.sql.shuffle.partitions": str(max(32, 4 * cores)),
-        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+        # The JVM only passes bytes along, so its optimising compiler would take cores from the work for nothing.
+        "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1",
+        # Text shrinks too little to pay for that on a local disk.
+        "spark.rdd.compress": "false",
+        "spark.shuffle.compress": "false",
+        "spark.shuffle.sort.bypassMergeThreshold": "1",  # the bypass writes every byte twice
+        "spark.shuffle.file.buffer": "1m",
+        "spark.buffer.size": str(1 << 20),
     }
 
 

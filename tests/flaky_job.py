@@ -10,7 +10,7 @@ import psutil
 import sdnet
 import spark_jobs.prepare.shards
 import spark_jobs.score.job
-from spark_jobs.parts import run_on_partitions
+from spark_jobs.tables.writing import run_on_partitions
 
 reviews, model, out = map(Path, sys.argv[1:])
 
@@ -24,12 +24,12 @@ def is_first(name):
 
 
 def with_faults(stage):
-    def run(frame, output, task, result):
-        def faulty(number, batches):
+    def run(rows, output, task):
+        def faulty(number, pieces):
             from sdnet_core import source
 
             assert ".zip" in source.__file__
-            for found in task(number, batches):
+            for found in task(number, pieces):
                 assert not {"torch", "ray"} & sys.modules.keys()
                 if is_first(f"{stage}-task-failed"):
                     raise RuntimeError("a passing fault")
@@ -39,7 +39,7 @@ def with_faults(stage):
                     os.kill(executor.pid, signal.SIGKILL)
                 yield found
 
-        return run_on_partitions(frame, output, faulty, result)
+        return run_on_partitions(rows, output, faulty)
 
     return run
 

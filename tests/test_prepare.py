@@ -1,14 +1,18 @@
 import gzip
 import json
 import random
+import statistics
 from collections import Counter, defaultdict
 
+import msgspec
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 import sdnet
 from sdnet_core.dataset import PART_NAMES, Dataset
+from spark_jobs.tables import order
+from spark_jobs.tables.hashes import row_hashes
 from tests.support import SMALL, command, fingerprint, interactions, read_lines, review, write_lines
 
 
@@ -72,27 +76,36 @@ def test_rows_words_and_histories_are_kept(prepared, reviews):
         assert user["train_count"] == history["parts"].count(0) > 0
 
 
+def test_the_manifest_describes_the_training_ratings(prepare):
+    ratings = [-1.5, 0.25, 2.125, 2.125, 3, 7.75]
+    summary = prepare([review(f"u{n}", "i", rating, "a" * (n % 2)) for n, rating in enumerate(ratings)])
+    manifest = Dataset.open(summary["path"]).manifest
+    expected = (-1.5, 7.75, statistics.mean(ratings), statistics.pstdev(ratings), 2.13)
+    assert (msgspec.structs.astuple(manifest.ratings), manifest.reviewed) == (pytest.approx(expected), 3)
+
+
+def test_row_hashes_are_spark_sqls(spark):
+    texts = [None, *("é" * (n % 2) + "abcdefghij"[n % 10] * n for n in range(79))]
+    numbers = [None, -0.0, 4.5, 1e9] * 20
+    rows = pa.table({"text": texts, "single": pa.array(numbers, pa.float32()), "double": numbers[::-1]})[1:]
+    hashed = spark.createDataFrame(rows).selectExpr("xxhash64('split', 7, text, single, double)").collect()
+    assert row_hashes(len(rows), "split", 7, None, *rows.columns).tolist() == [row[0] for row in hashed]
+
+
 def test_per_user_split(prepared):
     assert shares(sdnet.info(prepared)) == pytest.approx([0.7, 0.1, 0.2], abs=0.025)
     assert all(abs(parts["test"] - 0.2 * parts.total()) < 1 for parts in by_user(interactions(prepared)))
 
 
-def test_order_files_and_partitioning_change_nothing(spark, prepared, reviews, tmp_path):
+def test_order_files_and_partitioning_change_nothing(spark, prepared, reviews, tmp_path, monkeypatch):
     shuffled = random.Random(0).sample(reviews, len(reviews))
     folder = tmp_path / "raw [1] é"
     folder.mkdir()
     write_lines(folder / "a.json", shuffled[:400])
     saved_on_windows = "\ufeff" + "\r\n\r\n".join(map(json.dumps, shuffled[400:]))
     (folder / "b.json.gz").write_bytes(gzip.compress(saved_on_windows.encode()))
-    other = spark.newSession()
-    for key, value in {
-        "shuffle.partitions": 7,
-        "autoBroadcastJoinThreshold": -1,
-        "execution.arrow.maxRecordsPerBatch": 50,
-        "adaptive.enabled": False,
-    }.items():
-        other.conf.set(f"spark.sql.{key}", value)
-    summary = sdnet.prepare(folder, tmp_path / "dataset", spark=other, part_rows=128)
+    monkeypatch.setattr(order, "PARTITION_BYTES", 15_000)
+    summary = sdnet.prepare(folder, tmp_path / "dataset", spark=spark, part_rows=128)
     assert summary["fingerprint"] == sdnet.info(prepared)["fingerprint"]
 
 

@@ -24,9 +24,12 @@ import sdnet
 from sdnet_core.storage import Location
 from spark_jobs.readers import files
 from spark_jobs.readers.delimited import Splitter
+from spark_jobs.readers.objects import JsonLines
+from spark_jobs.readers.regular_json import RegularJsonLines
 from spark_jobs.readers.roles import FRIENDS, INTERACTIONS, ITEM_TEXT
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.source import Source
+from spark_jobs.readers.values import Checker
 from tests.support import command, shared
 
 DAY = datetime(2021, 3, 25, tzinfo=UTC).timestamp()
@@ -165,6 +168,27 @@ def test_blocks_round_trip(tmp_path_factory, texts, gap):
     )
     (path := tmp_path_factory.getbasetemp() / "blocks").write_text("".join(blocks))
     assert Source.of(path, INTERACTIONS, ReadSettings()).collect()["text"].to_pylist() == texts
+
+
+KEYS = ["user", "user_id", "asin", "parent_asin", "overall", "text", "reviewTime", "unixReviewTime", "style"]
+SPELLINGS = ['"a"', '"5"', '""', "7", "1.10", "1e3", "null", '"é"', "true", "[1]", "NaN", '"\\ud83d"', '{"a": 1}']
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(SPELLINGS), max_size=2), max_size=4))
+def test_regular_json_lines_are_read_as_each_line_alone_is(tmp_path_factory, changes):
+    usual = {"user": '"u"', "asin": '"i"', "overall": "4.5"}
+    lines = (", ".join(f'"{key}": {value}' for key, value in (usual | own).items()) for own in [{}, *changes])
+    (path := tmp_path_factory.getbasetemp() / "lines").write_text("".join(f"{{{line}}}\n" for line in lines))
+    (file,), check = files.list_files(path), Checker(INTERACTIONS, "lines", True, None)
+
+    def rows(reader):
+        own = reader(INTERACTIONS.roles, "utf-8", INTERACTIONS, {}, frozenset(INTERACTIONS.roles))
+        try:
+            return [repr(row) for chunk in own.chunks(file, None) for row in check(chunk).to_pylist()]
+        except sdnet.SDNetError as error:
+            return str(error)
+
+    assert rows(RegularJsonLines) == rows(JsonLines)
 
 
 def test_metadata_is_parsed_and_never_run(read, tmp_path):

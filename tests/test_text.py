@@ -41,6 +41,16 @@ def test_a_review_is_split_alike_alone_or_in_a_batch(texts):
     assert [[vocabulary[token] for token in review] for review in tokens] == together
 
 
+@given(st.lists(st.text("ab \t\n", max_size=40), max_size=6))
+def test_plain_text_is_split_at_white_space(texts):
+    assert words(texts) == [text.split() for text in texts]
+
+
+def test_more_distinct_words_than_the_first_table_holds():
+    many = [f"{n:0{n % 12}d}" for n in range(140_000)]
+    assert words([" ".join(many)] * 2) == [many] * 2
+
+
 def test_unknown_words_and_the_length_limit():
     encode = Encoder(["[PAD]", "[UNK]", "good"], max_tokens=3)
     assert encode(pa.array(["good rare good good", "", "rare"])).to_pylist() == [[2, 1, 2], [], [1]]

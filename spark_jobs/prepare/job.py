@@ -1,39 +1,42 @@
 """The `prepare` job. Splits and ids are settled on narrow rows; the text joins them once, for training."""
 
 import functools
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyspark.sql import SparkSession
 
 from sdnet_core.console import say
-from sdnet_core.dataset import PART_NAMES, SCHEMAS, TEST, TRAIN, VALIDATION, Dataset, DatasetManifest, Ratings
+from sdnet_core.dataset import PART_NAMES, SCHEMAS, TEST, TRAIN, VALIDATION, Dataset, DatasetManifest
 from sdnet_core.errors import SDNetError
 from sdnet_core.output import Output
 from sdnet_core.storage import Location
-from sdnet_core.stored import Part
-from spark_jobs.frames import Cache, numbered
-from spark_jobs.prepare import side_inputs
+from sdnet_core.stored import PartsByTable
+from spark_jobs.prepare import friends, reviews, side_inputs
 from spark_jobs.prepare.filters import k_core, latest_of_each_pair
+from spark_jobs.prepare.ids import Numbering
 from spark_jobs.prepare.request import Request
-from spark_jobs.prepare.shards import Derive, Shards, unchanged
+from spark_jobs.prepare.shards import Shards
 from spark_jobs.prepare.splits import UNUSED, assign_parts, pair_hash
-from spark_jobs.prepare.text import Encoder
-from spark_jobs.prepare.vocabulary import frequent_words, with_reserved_words
-from spark_jobs.readers.source import Source, count_bad_rows, good_rows
+from spark_jobs.prepare.totals import Totals
+from spark_jobs.prepare.vocabulary import frequent_words, in_token_order
+from spark_jobs.readers.bad_rows import bad_rows, count_bad_rows, good_rows
+from spark_jobs.readers.source import Source
+from spark_jobs.tables.columns import distinct, with_columns, with_lists
+from spark_jobs.tables.hashes import row_hashes
+from spark_jobs.tables.order import Ranges
+from spark_jobs.tables.rows import Cache, Rows
 
-Tables = dict[str, list[Part]]
 _ADVICE = "Mend the input, or raise --max-rejected."
+_SHUFFLED = [("order", "ascending"), ("user", "ascending"), ("item", "ascending")]
 
 
 def prepare(spark: SparkSession, request: Request, output: Output) -> Dataset:
     with Cache() as cache:
-        shards = Shards(output, request.settings.block_rows)
+        shards = Shards(output, request.settings.block_rows, request.settings.part_rows)
         manifest = _Job(spark, request, shards, cache, [], {}).run()
     output.commit(manifest)
     return Dataset(output.location, manifest)
@@ -41,228 +44,182 @@ def prepare(spark: SparkSession, request: Request, output: Output) -> Dataset:
 
 @dataclass(frozen=True)
 class _Job:
+    """Lives on the driver. A step for the executors must not refer to it."""
+
     spark: SparkSession
     request: Request
     shards: Shards
     cache: Cache
-    bad_rows: list[DataFrame]
+    bad_rows: list[Rows]
     rejected: dict[str, int]
 
     def run(self) -> DatasetManifest:
-        request, settings = self.request, self.request.settings
+        request, settings, cache = self.request, self.request.settings, self.cache
         if not request.rated:
             say("The input has no rating column, so each row counts as an adoption. --columns rating=NAME names one.")
-        reviews, good = self._checked(self._read(), "")
+        raw = cache(self._read())
+        rows, good = self._checked(raw.map(lambda own: own.drop_columns("text")), "")
         if not good:
             raise SDNetError("The input has no rows.")
-        texts, friends = self._side_input(request.item_text), self._side_input(request.friends)
-        every_pair, distinct = self._split(reviews)
-        counts, ratings, reviewed = _describe(every_pair)
+        texts, listed = self._side_input(request.item_text), self._side_input(request.friends)
+        links = listed and listed.map(friends.links)
+        user_rows, item_rows = ([own for own in others if own] for others in ([listed, links], [texts]))
+        user_ranges, item_ranges = Ranges.of([rows, *user_rows], "user_id"), Ranges.of([rows, *item_rows], "item_id")
+        pairs, pair_count = self._split(rows, user_ranges, item_ranges)
+        totals = Totals.of(pairs)
         for part in (VALIDATION, TEST):
-            if part in request.interactions and not counts[part]:
+            if part in request.interactions and not totals.parts[part]:
                 raise SDNetError(
                     f"--{PART_NAMES[part]} has no usable rows: it is empty, or its pairs are all in an earlier part."
                 )
 
-        links = None if friends is None else self.cache(side_inputs.links(friends))
-        others = [] if friends is None or links is None else [friends, links]
-        users, user_count = self._number(every_pair, "user", others)
-        items, item_count = self._number(every_pair, "item", [] if texts is None else [texts])
-        pairs = every_pair.where(F.col("part") != UNUSED)
-        for side in (users, items):
-            pairs = pairs.join(side.drop("train_count"), side.columns[0])
-        pairs = self.cache(pairs.withColumn("order", pair_hash(settings.seed, "shuffle")))
+        keeps_others = settings.min_count == 1  # ids that only a side input has
+        users = Numbering.of("user", user_ranges, pairs, user_rows if keeps_others else [], cache)
+        pairs = item_ranges.arrange(users.in_place(pairs))
+        items = Numbering.of("item", item_ranges, pairs, item_rows if keeps_others else [], cache)
+        if texts:
+            texts = cache(items.in_place(pairs.beside(item_ranges.arrange(texts)).whole(side_inputs.without_held_out)))
+        pairs = cache(items.in_place(pairs).map(functools.partial(_stored, settings.seed)))
 
-        words = None
-        if texts is not None:
-            words = side_inputs.item_words(texts, pairs.where(F.col("part") != TRAIN))
-            words = self.cache(words.join(items, "item_id", "left_semi"))
-        tables = self._write_train(pairs, reviews, words, counts[TRAIN])
+        tables = self._write_train(pairs, good_rows(raw), texts, totals.parts[TRAIN])
         for part in (VALIDATION, TEST):
-            held_out = pairs.where(F.col("part") == part).select("order", "user", "item", "rating")
-            tables |= self._write_shuffled(held_out, {PART_NAMES[part]: unchanged}, counts[part])
-        users, link_count = self._with_friends(users, links)
-        items, described = self._with_documents(items, texts, words, tables["vocabulary"][0])
-        by_user = dict.fromkeys(["users", "histories", "friends"], unchanged)
-        tables |= self._write_by_id(_with_histories(users, pairs), by_user, "user", user_count)
-        by_item = {"items": side_inputs.with_plain_titles, "documents": unchanged}
-        tables |= self._write_by_id(items, by_item, "item", item_count)
+            held_out = self._shuffled(pairs, part, totals.parts[part]).whole(_in_shuffled_order)
+            tables |= self.shards.write(held_out, PART_NAMES[part])
+        by_user, link_count = self._users(users, pairs, links)
+        by_item, described = self._items(items, texts, self._vocabulary(tables))
+        tables |= self.shards.write(by_user, "users", "histories", "friends")
+        tables |= self.shards.write(by_item, "items", "documents")
         return DatasetManifest(
             source=request.fingerprint,
             settings=settings.as_dict() | {"split": request.split},
             tables=tables | self._write_rejected(),
             rated=request.rated,
-            ratings=ratings,
-            reviewed=reviewed,
+            ratings=totals.ratings,
+            reviewed=totals.reviewed,
             described=described,
             links=link_count,
             block_rows=settings.block_rows,
             id_part_rows=settings.part_rows,
-            duplicates=good - distinct,
-            filtered=distinct - sum(counts),
+            duplicates=good - pair_count,
+            filtered=pair_count - sum(totals.parts),
             rejected=self.rejected,
         )
 
-    def _read(self) -> DataFrame:
-        """Every row, with `part` set where the user's files settle it."""
-        frames = [
-            source.frame(self.spark).withColumn("part", F.lit(part).cast("int"))
-            for part, source in self.request.interactions.items()
-        ]
-        version = F.xxhash64("user_id", "item_id", "part", "time", "rating", "text")
-        return functools.reduce(DataFrame.union, frames).withColumns(
-            {"version": version, "has_text": F.col("text") != ""}
+    def _read(self) -> Rows:
+        sources = self.request.interactions.items()
+        return functools.reduce(
+            Rows.union, (source.rows(self.spark).map(functools.partial(_versioned, part)) for part, source in sources)
         )
 
-    def _checked(self, rows: DataFrame, label: str) -> tuple[DataFrame, int]:
+    def _checked(self, rows: Rows, label: str) -> tuple[Rows, int]:
         """The good rows, and their number. The bad ones are kept for the `rejected` table."""
-        rows = self.cache(rows.withColumn("reason", F.concat(F.lit(label), "reason")))
-        good, rejected = count_bad_rows(rows, self.request.settings.max_rejected, _ADVICE)
+        good, rejected = count_bad_rows(self.cache(rows), self.request.settings.max_rejected, _ADVICE, label)
         if rejected:
             self.rejected.update(rejected)
-            self.bad_rows.append(rows.where(F.col("reason").isNotNull()).select(*SCHEMAS["rejected"].names))
+            self.bad_rows.append(bad_rows(rows, label))
         return good_rows(rows), good
 
-    def _side_input(self, source: Source | None) -> DataFrame | None:
+    def _side_input(self, source: Source | None) -> Rows | None:
         if source is None:
             return None
-        rows, good = self._checked(source.frame(self.spark), f"{source.kind.name}: ")
+        rows, good = self._checked(source.rows(self.spark), f"{source.kind.name}: ")
         if not good:
             raise SDNetError(f"The input of {source.kind.name} has no rows.")
         return rows
 
-    def _split(self, reviews: DataFrame) -> tuple[DataFrame, int]:
-        """The pairs of the k-core with their parts, and the number of pairs before that filter."""
+    def _split(self, rows: Rows, users: Ranges, items: Ranges) -> tuple[Rows, int]:
+        """The pairs of the k-core with their parts, arranged by user; and the number of pairs before that filter."""
         settings = self.request.settings
-        pairs = self.cache(latest_of_each_pair(reviews.drop("text")))
-        distinct, overlaps = pairs.agg(F.count("*"), F.count_if("overlaps")).collect()[0]
+        pairs = self.cache(users.arrange(rows).whole(latest_of_each_pair))
+        count, overlaps = np.sum(pairs.gather(lambda own: (len(own), own["overlaps"].to_numpy().sum())), 0).tolist()
         if overlaps:
             say(f"{overlaps:,} user-item pairs are in more than one part. Each stays in the earliest alone.")
-        pairs, kept = k_core(pairs, distinct, settings.min_count)
+        pairs, kept = k_core(pairs, count, settings.min_count, users, items)
         if not kept:
             raise SDNetError(
-                f"No review is left: of {distinct:,} user-item pairs, none is in the {settings.min_count}-core. "
+                f"No review is left: of {count:,} user-item pairs, none is in the {settings.min_count}-core. "
                 "Lower --min-count."
             )
-        return self.cache(
-            assign_parts(pairs, self.request.split, settings.seed, settings.train_share, self.cache)
-        ), distinct
+        return self.cache(assign_parts(pairs, self.request.split, settings, users, self.cache)), count
 
-    def _number(self, pairs: DataFrame, side: str, others: list[DataFrame]) -> tuple[DataFrame, int]:
-        """Ids that only `others` have stay too, unless a k-core is asked for."""
-        name, ids = f"{side}_id", pairs.select(f"{side}_id", "part")
-        for other in others if self.request.settings.min_count == 1 else []:
-            ids = ids.union(other.select(name, F.lit(UNUSED)))
-        return numbered(
-            ids.groupBy(name).agg(F.count_if(F.col("part") == TRAIN).alias("train_count")), [name], side, self.cache
-        )
+    def _shuffled(self, pairs: Rows, part: int, count: int) -> Rows:
+        own = pairs.map(lambda rows: rows.filter(pc.equal(rows["part"], part)))
+        return self.shards.by_hash(own, count, lambda rows: rows["order"].to_numpy())
 
-    def _with_friends(self, users: DataFrame, links: DataFrame | None) -> tuple[DataFrame, int]:
-        if links is None:
-            return users.withColumn("friends", F.array().cast("array<int>")), 0
-        numbers = users.select(F.col("user_id").alias("friend_id"), F.col("user").alias("friend"))
-        lists = (
-            links.join(numbers, "friend_id")
-            .groupBy("user_id")
-            .agg(F.sort_array(F.collect_list("friend")).alias("friends"))
-        )
-        users = self.cache(_or_empty(users.join(lists, "user_id", "left"), "friends"))
-        return users, users.agg(F.sum(F.size("friends"))).collect()[0][0]
-
-    def _with_documents(
-        self, items: DataFrame, texts: DataFrame | None, words: DataFrame | None, vocabulary: Part
-    ) -> tuple[DataFrame, int]:
-        if texts is None or words is None:
-            empty = {"title": F.lit(None).cast("string"), "tokens": F.array().cast("array<int>")}
-            return items.withColumns(empty | {"counts": F.array().cast("array<float>")}), 0
-        read = functools.partial(_tokens, self.shards.output.location / vocabulary.path)
-        tokens = self.spark.range(1, numPartitions=1).mapInArrow(read, "word string, token int")
-        items = items.join(side_inputs.titles(texts), "item_id", "left")
-        items = self.cache(
-            _or_empty(items.join(side_inputs.documents(words, tokens), "item_id", "left"), "tokens", "counts")
-        )
-        return items, items.where(F.size("tokens") > 0).count()
-
-    def _write_train(self, pairs: DataFrame, reviews: DataFrame, item_words: DataFrame | None, count: int) -> Tables:
+    def _write_train(self, pairs: Rows, raw: Rows, item_texts: Rows | None, count: int) -> PartsByTable:
         settings = self.request.settings
-        key = ["version", "user_id", "item_id"]
-        train = pairs.where(F.col("part") == TRAIN).select(*key, "order", "user", "item", "rating", "copies")
-        joined = train.hint("shuffle_hash").join(reviews.select(*key, "text"), key).drop(*key)
-        # Rows that are equal in every field share a version, so a repeated pair can match several times.
-        is_single = F.col("copies") == 1
-        joined = self.cache(joined)
-        train = joined.where(is_single).union(joined.where(~is_single).distinct()).drop("copies")
+        texts = raw.map(lambda rows: with_columns(rows.select(["version", "text"]), order=_order(settings.seed, rows)))
+        texts = self.shards.by_hash(texts, count, lambda rows: rows["order"].to_numpy())
+        train = self.cache(self._shuffled(pairs, TRAIN, count).beside(texts).stream(reviews.with_words))
+        counts = train.map(reviews.word_counts)
+        if item_texts:
+            counts = counts.union(item_texts.map(side_inputs.item_word_counts))
+        words = frequent_words(counts, settings).whole(functools.partial(in_token_order, settings))
+        tables = self.shards.write(words, "vocabulary")
+        train = train.map(functools.partial(reviews.with_tokens, self._vocabulary(tables), settings.max_tokens))
+        return tables | self.shards.write(train.whole(_in_shuffled_order), "train")
 
-        words = frequent_words(train, item_words, settings.vocabulary_size, settings.min_word_count)
-        order = [F.desc("count"), "word"]
-        tables = self.shards.write(words, {"vocabulary": with_reserved_words}, 1, F.lit(0), order)
-        if not tables["vocabulary"][0].rows:
-            reserved = with_reserved_words(SCHEMAS["vocabulary"].empty_table())
-            tables["vocabulary"] = self.shards.write_small("vocabulary", reserved)
-        vocabulary = self.shards.output.location / tables["vocabulary"][0].path
-        tokenize = functools.partial(_tokenize, vocabulary, settings.max_tokens)
-        return tables | self._write_shuffled(train, {"train": tokenize}, count)
+    def _vocabulary(self, tables: PartsByTable) -> Location:
+        return self.shards.output.location / tables["vocabulary"][0].path
 
-    def _write_shuffled(self, rows: DataFrame, tables: dict[str, Any], count: int) -> Tables:
-        parts = self._parts(count)
-        return self.shards.write(rows, tables, parts, F.pmod("order", F.lit(parts)), ["order", "user", "item"])
+    def _users(self, users: Numbering, pairs: Rows, links: Rows | None) -> tuple[Rows, int]:
+        """In their parts, with their histories and friends; and the number of links."""
+        by_user = functools.partial(self.shards.by_id, numbering=users)
+        rows = by_user(users.ids).beside(by_user(pairs.select("user", "item", "rating", "part")))
+        if links is None:
+            return rows.whole(_with_histories).map(functools.partial(_with_nothing_in, "friends")), 0
+        links = users.added(users.added(links, "friend")).select("user", "friend")
+        rows = self.cache(rows.beside(by_user(links)).whole(_with_histories_and_friends))
+        return rows, sum(rows.gather(lambda own: len(pc.list_flatten(own["friends"]))))
 
-    def _write_by_id(self, rows: DataFrame, tables: Mapping[str, Derive], side: str, count: int) -> Tables:
-        part = F.floor(F.col(side) / self.request.settings.part_rows)
-        return self.shards.write(rows, tables, self._parts(count), part, [side])
+    def _items(self, items: Numbering, texts: Rows | None, vocabulary: Location) -> tuple[Rows, int]:
+        """In their parts, with their titles and documents; and the number that have a document."""
+        rows = self.shards.by_id(items.ids, items)
+        if texts is None:
+            rows = rows.whole(lambda own: with_columns(own.sort_by("item"), title=pa.nulls(len(own))))
+            return rows.map(functools.partial(_with_nothing_in, "documents")), 0
+        rows = rows.beside(self.shards.by_id(texts, items))
+        rows = self.cache(rows.whole(functools.partial(side_inputs.with_documents, vocabulary)))
+        return rows, sum(rows.gather(lambda own: int(np.count_nonzero(pc.list_value_length(own["tokens"])))))
 
-    def _write_rejected(self) -> Tables:
+    def _write_rejected(self) -> PartsByTable:
         if not self.bad_rows:
-            return {"rejected": self.shards.write_small("rejected", SCHEMAS["rejected"].empty_table())}
-        bad, parts = functools.reduce(DataFrame.union, self.bad_rows), self._parts(sum(self.rejected.values()))
-        return self.shards.write(bad, {"rejected": unchanged}, parts, F.pmod(F.hash("row"), F.lit(parts)), bad.columns)
-
-    def _parts(self, count: int) -> int:
-        return max(1, math.ceil(count / self.request.settings.part_rows))
-
-
-def _describe(pairs: DataFrame) -> tuple[list[int], Ratings, int]:
-    """The rows in each part, the training ratings' scale and moments, and the training rows with text."""
-    # Decimal sums are exact, so they do not depend on the order of rows.
-    rating = F.when(F.col("part") == TRAIN, F.col("rating"))
-    exact = rating.cast("decimal(16, 6)")
-    *counts, reviewed, low, high, median, total, squares = pairs.agg(
-        *(F.count_if(F.col("part") == part) for part in (TRAIN, VALIDATION, TEST)),
-        F.count_if((F.col("part") == TRAIN) & F.col("has_text")),
-        F.min(rating),
-        F.max(rating),
-        F.median(F.round(rating.cast("double"), 2)),
-        F.sum(exact),
-        F.sum(exact * exact),
-    ).collect()[0]
-    if not counts[TRAIN]:
-        raise SDNetError("No training row is left: every usable review is in --validation or --test.")
-    mean = total / counts[TRAIN]
-    spread = math.sqrt(max(squares / counts[TRAIN] - mean * mean, 0))
-    return counts, Ratings(low, high, float(mean), spread, median), reviewed
+            return self.shards.write_empty("rejected")
+        bad, count = functools.reduce(Rows.union, self.bad_rows), sum(self.rejected.values())
+        bad = self.shards.by_hash(bad, count, lambda rows: row_hashes(len(rows), rows["row"]))
+        order = [(name, "ascending") for name in SCHEMAS["rejected"].names]
+        return self.shards.write(bad.whole(lambda rows: rows.sort_by(order)), "rejected")
 
 
-def _with_histories(users: DataFrame, pairs: DataFrame) -> DataFrame:
-    entries = pairs.groupBy("user").agg(F.sort_array(F.collect_list(F.struct("item", "rating", "part"))).alias("had"))
-    columns = [F.col(f"had.{name}").alias(f"{name}s") for name in ("item", "rating", "part")]
-    return _or_empty(users.join(entries.select("user", *columns), "user", "left"), "items", "ratings", "parts")
+def _versioned(part: int | None, rows: pa.Table) -> pa.Table:
+    """With `version`, a hash of the row. Those that are yet to be split count as training rows."""
+    version = row_hashes(len(rows), rows["user_id"], rows["item_id"], part, rows["time"], rows["rating"], rows["text"])
+    parts = np.full(len(rows), TRAIN if part is None else part, np.int8)
+    return with_columns(rows, part=parts, version=version, has_text=pc.not_equal(rows["text"], ""))
 
 
-def _or_empty(rows: DataFrame, *lists: str) -> DataFrame:
-    return rows.withColumns({name: F.coalesce(name, F.array()) for name in lists})
+def _order(seed: int, rows: pa.Table) -> NDArray[np.int64]:
+    return pair_hash(rows, seed, "shuffle")
 
 
-def _read_words(vocabulary: Location) -> pa.Array:
-    with vocabulary.open() as file:
-        return pq.read_table(file)["word"].combine_chunks()
+def _stored(seed: int, pairs: pa.Table) -> pa.Table:
+    """Without raw ids, and with the hash that gives each pair its part and its place there."""
+    numbers = with_columns(pairs.select(["user", "item", "rating", "part", "version"]), order=_order(seed, pairs))
+    return numbers.filter(pc.not_equal(pairs["part"], UNUSED))
 
 
-def _tokens(vocabulary: Location, batches: Any) -> Any:
-    for _ in batches:
-        words = _read_words(vocabulary)
-        yield pa.record_batch({"word": words, "token": pa.arange(0, len(words)).cast(pa.int32())})
+def _in_shuffled_order(pairs: pa.Table) -> pa.Table:
+    return pairs.sort_by(_SHUFFLED)
 
 
-def _tokenize(vocabulary: Location, max_tokens: int, rows: pa.Table) -> pa.Table:
-    encode = Encoder(_read_words(vocabulary).to_pylist(), max_tokens)
-    return rows.append_column("tokens", pa.chunked_array([encode(texts) for texts in rows["text"].chunks]))
+def _with_histories(users: pa.Table, pairs: pa.Table) -> pa.Table:
+    return with_lists(users, "user", pairs, "item", "rating", "part")
+
+
+def _with_histories_and_friends(users: pa.Table, pairs: pa.Table, links: pa.Table) -> pa.Table:
+    return with_lists(_with_histories(users, pairs), "user", distinct(links), "friend")
+
+
+def _with_nothing_in(table: str, rows: pa.Table) -> pa.Table:
+    empty = {field.name: pa.repeat(pa.scalar([], field.type), len(rows)) for field in SCHEMAS[table]}
+    return with_columns(rows, **empty)

@@ -24,7 +24,9 @@ class Request:
 
     @classmethod
     def of(cls, inputs: Input, options: Mapping[str, Any]) -> Self:
-        """`options` has the other inputs and the settings."""
+        """`options` has the other inputs and the settings. A request that was checked before stands as it is."""
+        if isinstance(inputs, cls):
+            return inputs
         others = {name: options.get(name) for name in ("validation", "test", "friends", "item_text")}
         settings = PrepareSettings.parse({name: value for name, value in options.items() if name not in others})
         if isinstance(inputs, list | tuple) and not inputs:

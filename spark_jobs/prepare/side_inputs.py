@@ -1,32 +1,29 @@
-"""Items' own text and users' friends."""
+"""Items' own text: their words, documents and titles."""
 
 import html
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from sdnet_core.dataset import RESERVED_WORDS
+from sdnet_core.dataset import RESERVED_WORDS, TEST, VALIDATION
+from sdnet_core.storage import Location
 from spark_jobs.prepare.text import split_words
+from spark_jobs.prepare.vocabulary import read_words
+from spark_jobs.tables.columns import summed, with_columns, with_lists
 
-_TITLE_CHARACTERS = 300
-
-
-def item_words(texts: DataFrame, held_out: DataFrame) -> DataFrame:
-    """Columns item_id, word and count, with repeats. What a user wrote for one of their held-out items is left out."""
-    texts = texts.join(held_out.select("user_id", "item_id"), ["user_id", "item_id"], "left_anti")
-    return texts.select("item_id", "text", "tag", "count").mapInArrow(
-        _words, "item_id string, word string, count double"
-    )
+_TITLE_CHARACTERS, _BATCH_ROWS = 300, 8192
+_COUNT_UNITS = 10_000  # counts are summed as whole numbers, so that their order does not matter
 
 
-def _words(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        words = text_words(batch)
-        yield from words.drop_columns("row").add_column(0, "item_id", batch["item_id"].take(words["row"])).to_batches()
+def without_held_out(pairs: pa.Table, texts: pa.Table) -> pa.Table:
+    """What a user wrote for one of their held-out items is left out. A title stays."""
+    keys = ["user_id", "item_id"]
+    held_out = pairs.select(keys).filter(np.isin(pairs["part"], [VALIDATION, TEST]))
+    rows = with_columns(texts.select(keys), row=pa.arange(0, len(texts)))
+    is_held_out = np.zeros(len(texts), bool)
+    is_held_out[rows.join(held_out, keys, join_type="left semi", use_threads=False)["row"].to_numpy()] = True
+    return with_columns(texts, **{name: pc.if_else(is_held_out, "", texts[name]) for name in ("text", "tag")})
 
 
 def text_words(rows: pa.RecordBatch) -> pa.Table:
@@ -41,29 +38,39 @@ def text_words(rows: pa.RecordBatch) -> pa.Table:
     return pa.concat_tables([pa.table({"row": row, "word": words.distinct.take(code), "count": 1.0 * counts}), tagged])
 
 
-def documents(words: DataFrame, vocabulary: DataFrame) -> DataFrame:
-    """Columns item_id, tokens and counts. `vocabulary` has word and token."""
-    counts = words.join(F.broadcast(vocabulary), "word").where(F.col("token") >= len(RESERVED_WORDS))
-    exact = F.sum(F.col("count").cast("decimal(20, 4)")).cast("float")  # whatever the order of rows
-    entries = counts.groupBy("item_id", "token").agg(exact.alias("count"))
-    lists = entries.groupBy("item_id").agg(F.sort_array(F.collect_list(F.struct("token", "count"))).alias("entries"))
-    return lists.select("item_id", F.col("entries.token").alias("tokens"), F.col("entries.count").alias("counts"))
+def _batches(texts: pa.Table) -> list[pa.RecordBatch]:
+    """One at least."""
+    return texts.to_batches(_BATCH_ROWS) or [pa.RecordBatch.from_pylist([], texts.schema)]
 
 
-def titles(texts: DataFrame) -> DataFrame:
-    title = F.substring(F.nullif(F.trim("title"), F.lit("")), 1, _TITLE_CHARACTERS)
-    return texts.groupBy("item_id").agg(F.min(title).alias("title"))
+def item_word_counts(texts: pa.Table) -> pa.Table:
+    words = pa.concat_tables(map(text_words, _batches(texts)))
+    return pa.table({"word": words["word"], "count": pc.ceil(words["count"]).cast(pa.int64())})
+
+
+def with_documents(vocabulary: Location, items: pa.Table, texts: pa.Table) -> pa.Table:
+    """Adds title, tokens and counts."""
+    known, found = read_words(vocabulary), []
+    for batch in _batches(texts):
+        words = text_words(batch)
+        units = pc.round(pc.multiply(words["count"], _COUNT_UNITS), round_mode="half_up").cast(pa.int64())
+        token = pc.index_in(words["word"], known)
+        entries = pa.table({"item": batch["item"].take(words["row"]), "token": token, "count": units})
+        found.append(entries.filter(pc.greater_equal(token, len(RESERVED_WORDS))))
+    entries = summed(pa.concat_tables(found), ["item", "token"], "count")
+    entries = with_columns(entries, count=entries["count"].to_numpy() / _COUNT_UNITS)
+    items, titles = with_lists(items, "item", entries, "token", "count"), least_titles(texts)
+    return with_columns(items, title=titles["title"].take(pc.index_in(items["item_id"], titles["item_id"])))
+
+
+def least_titles(texts: pa.Table) -> pa.Table:
+    """Columns item_id and title: each item once, with the least of its titles that are not blank."""
+    titles = pc.utf8_trim(texts["title"], " ")
+    titles = with_columns(texts.select(["item_id"]), title=pc.if_else(pc.equal(titles, ""), None, titles))
+    least = titles.group_by("item_id", use_threads=False).aggregate([("title", "min")])
+    return with_plain_titles(least.rename_columns({"title_min": "title"}))
 
 
 def with_plain_titles(items: pa.Table) -> pa.Table:
-    if items["title"].null_count == len(items):
-        return items
-    plain = [title and " ".join(html.unescape(title).split()) for title in items["title"].to_pylist()]
-    return items.drop_columns("title").append_column("title", pa.array(plain, pa.string()))
-
-
-def links(friends: DataFrame) -> DataFrame:
-    """Columns user_id and friend_id: each link once in each direction."""
-    pairs = friends.select("user_id", F.explode("friends").alias("friend_id"))
-    pairs = pairs.where((F.trim("friend_id") != "") & (F.col("friend_id") != F.col("user_id")))
-    return pairs.union(pairs.select("friend_id", "user_id")).distinct()
+    plain = [own and " ".join(html.unescape(own[:_TITLE_CHARACTERS]).split()) for own in items["title"].to_pylist()]
+    return with_columns(items, title=pa.array(plain, pa.string()))

@@ -5,6 +5,7 @@ Cleaning and look-up run once per distinct word of a batch, not once per occurre
 
 import html
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, models
 
 from sdnet_core.dataset import RESERVED_WORDS, UNKNOWN_TOKEN
+from spark_jobs.prepare.chunking import chunk_codes, expanded
+from spark_jobs.tables.columns import as_bytes
 
 _TAG = r"</?[a-zA-Z][a-zA-Z0-9]*(\s[^<>]*)?/?>"
 _REWRITES = (
@@ -33,18 +36,28 @@ class Words:
     codes: NDArray[np.int32]
     offsets: NDArray[np.int32]
 
+    def as_lists(self) -> pa.Array:
+        return pa.ListArray.from_arrays(
+            self.offsets, pa.DictionaryArray.from_arrays(self.codes, self.distinct, safe=False)
+        )
+
+    @classmethod
+    def of_lists(cls, lists: pa.Array) -> Self:
+        return cls(lists.values.dictionary, lists.values.indices.to_numpy(), lists.offsets.to_numpy())
+
 
 def split_words(texts: pa.Array) -> Words:
-    chunks = pc.ascii_split_whitespace(pc.replace_substring_regex(texts, _TAG, " "))
-    coded_chunks = chunks.flatten().dictionary_encode()
-    pieces = pc.ascii_split_whitespace(_clean(coded_chunks.dictionary))
+    codes, ends, spelled, starts = chunk_codes(*as_bytes(pc.replace_substring_regex(texts, _TAG, " ")))
+    chunks = pa.StringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(spelled))
+    is_odd = pc.invert(pc.ascii_is_alnum(chunks))
+    chunks = pc.replace_with_mask(pc.ascii_lower(chunks), is_odd, _clean(chunks.filter(is_odd)))
+    pieces = pc.ascii_split_whitespace(chunks)
     is_word = pc.not_equal(pieces.flatten(), "")
-    coded_words = pieces.flatten().filter(is_word).dictionary_encode()
-    words_before = np.concatenate([[0], np.cumsum(is_word.to_numpy(zero_copy_only=False))])
-    chunk_words = pa.ListArray.from_arrays(words_before[pieces.offsets.to_numpy()], coded_words.indices)
-    words = chunk_words.take(coded_chunks.indices)
-    offsets = words.offsets.to_numpy()[chunks.offsets.to_numpy()]
-    return Words(coded_words.dictionary, words.flatten().to_numpy(), offsets)
+    words = pieces.flatten().filter(is_word).dictionary_encode()
+    words_before = np.append(0, np.cumsum(is_word.to_numpy(zero_copy_only=False))).astype(np.int32)
+    return Words(
+        words.dictionary, *expanded(codes, ends, np.array(words.indices), words_before[pieces.offsets.to_numpy()])
+    )
 
 
 def _clean(chunks: pa.Array) -> pa.Array:
@@ -67,9 +80,12 @@ class Encoder:
         self._max_tokens = max_tokens
 
     def __call__(self, texts: pa.Array) -> pa.Array:
-        words = split_words(texts)
-        distinct = self._tokenizer.encode(words.distinct.to_pylist(), is_pretokenized=True).ids
-        tokens = np.array(distinct, np.int32)[words.codes]
+        return self.tokens(split_words(texts))
+
+    def tokens(self, words: Words) -> pa.Array:
+        # Word by word: `encode` also works out offsets and masks, which takes five times as long.
+        known = pa.array(map(self._tokenizer.token_to_id, words.distinct.to_pylist()), pa.int32())
+        tokens = known.fill_null(UNKNOWN_TOKEN).take(words.codes)
         reviews = pa.ListArray.from_arrays(words.offsets, tokens)
         too_long = np.diff(words.offsets).max(initial=0) > self._max_tokens
         return pc.list_slice(reviews, 0, self._max_tokens) if too_long else reviews

@@ -1,32 +1,45 @@
-"""Counts the words of the training reviews."""
+"""Counts the words of the training reviews and of items' text."""
 
-from collections.abc import Iterable, Iterator
+import functools
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from sdnet_core.dataset import RESERVED_WORDS
-from spark_jobs.prepare.text import split_words
+from sdnet_core.dataset import RESERVED_WORDS, SCHEMAS
+from sdnet_core.storage import Location
+from spark_jobs.prepare.settings import PrepareSettings
+from spark_jobs.tables.columns import summed
+from spark_jobs.tables.hashes import row_hashes
+from spark_jobs.tables.rows import Rows, merged
 
-
-def frequent_words(train: DataFrame, item_words: DataFrame | None, size: int, min_count: int) -> DataFrame:
-    """The `size` most frequent words, ties in byte order: columns word and count."""
-    counts = train.select("text").mapInArrow(_count_words, "word string, count long")
-    if item_words is not None:
-        counts = counts.union(item_words.select("word", F.ceil("count")))
-    totals = counts.groupBy("word").agg(F.sum("count").alias("count")).where(F.col("count") >= min_count)
-    return totals.orderBy(F.desc("count"), "word").limit(size)
+_SUMMED_BYTES = 16 << 20
+_PARTS_PER_PARTITION = 16  # a part's counts take a megabyte or two
 
 
-def _count_words(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        words = split_words(batch["text"])
-        counts = np.bincount(words.codes, minlength=len(words.distinct))
-        yield pa.record_batch({"word": words.distinct, "count": counts})
+def frequent_words(counts: Rows, settings: PrepareSettings) -> Rows:
+    """The most frequent of each share of the words, in one partition. `counts` has word and count, with repeats."""
+    total = functools.partial(summed, keys=["word"], column="count")
+    shares = 1 + counts.rdd.getNumPartitions() // _PARTS_PER_PARTITION
+    counts = counts.stream(lambda pieces: map(total, merged(pieces, _SUMMED_BYTES)))
+    counts = counts.shuffled(shares, lambda words: row_hashes(len(words), words["word"]) % shares)
+    best = counts.whole(lambda words: _best(total(words), settings))
+    return best if shares == 1 else best.shuffled(1, lambda words: np.zeros(len(words), int))
 
 
-def with_reserved_words(words: pa.Table) -> pa.Table:
-    reserved = pa.table({"word": RESERVED_WORDS, "count": [0] * len(RESERVED_WORDS)})
-    return pa.concat_tables([reserved, words.select(["word", "count"])], promote_options="permissive")
+def in_token_order(settings: PrepareSettings, words: pa.Table) -> pa.Table:
+    reserved = pa.table([RESERVED_WORDS, [0] * len(RESERVED_WORDS)], schema=SCHEMAS["vocabulary"])
+    return pa.concat_tables([reserved, _best(words, settings)])
+
+
+def _best(words: pa.Table, settings: PrepareSettings) -> pa.Table:
+    """Ties go in byte order."""
+    words = words.filter(pc.greater_equal(words["count"], settings.min_word_count))
+    order = pc.sort_indices(words, [("count", "descending"), ("word", "ascending")])
+    return words.take(order[: settings.vocabulary_size])
+
+
+def read_words(vocabulary: Location) -> pa.Array:
+    with vocabulary.open() as file:
+        return pq.ParquetFile(file).read(["word"])["word"].combine_chunks()

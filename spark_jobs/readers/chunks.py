@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +16,27 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _LISTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 Record = tuple[str, Sequence[Any] | str]
 """A row's text; and its value for each role, or why it has none."""
+T = TypeVar("T")
+
+
+def in_chunks(rows: Iterator[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+    while True:
+        taken, size = [], 0
+        for row in itertools.islice(rows, _CHUNK_ROWS):
+            taken.append(row)
+            if (size := size + characters(row)) > _CHUNK_CHARACTERS:
+                break
+        if not taken:
+            return
+        yield taken
+
+
+def quoted(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text).rstrip("\r\n")
+
+
+def spelled(value: Any) -> Any:
+    return str(value) if type(value) is int else value
 
 
 def friend_list(value: Any) -> Any:
@@ -67,25 +88,17 @@ class TextFormat(Format):
     def records(self, file: File, span: range | None) -> Iterator[Record]: ...
 
     def chunks(self, file: File, span: range | None) -> Iterator[Chunk]:
-        records = self.records(file, span)
-        while True:
-            taken, size = [], 0
-            for record in itertools.islice(records, _CHUNK_ROWS):
-                taken.append(record)
-                if (size := size + len(record[0])) > _CHUNK_CHARACTERS:
-                    break
-            if not taken:
-                return
-            yield self._chunk(*zip(*taken, strict=True))
+        return map(self.chunk, in_chunks(self.records(file, span), lambda record: len(record[0])))
 
     @property
     def undecoded(self) -> str:
         return f"not {self.encoding} text (name the encoding with --encoding)"
 
-    def _chunk(self, texts: Sequence[str], rows: Sequence[Any]) -> Chunk:
+    def chunk(self, records: Sequence[tuple[str, Any]]) -> Chunk:
+        texts, rows = zip(*records, strict=True)
         reasons = {n: row for n, row in enumerate(rows) if isinstance(row, str)}
         if reasons:
-            rows = [[None] * len(self.order) if n in reasons else row for n, row in enumerate(rows)]
+            rows = tuple([None] * len(self.order) if n in reasons else row for n, row in enumerate(rows))
         columns = {}
         for role, values in zip(self.order, zip(*rows, strict=True), strict=True):
             kind = pa.list_(pa.string()) if role == "friends" else pa.string()
@@ -95,7 +108,7 @@ class TextFormat(Format):
                 columns[role] = pa.array(values, kind)
             except (UnicodeEncodeError, pa.ArrowException):
                 columns[role] = pa.array([self._mended(role, v, n, reasons) for n, v in enumerate(values)], kind)
-        return Chunk(len(rows), columns, reasons, lambda n: _SURROGATE.sub("\ufffd", texts[n]).rstrip("\r\n"))
+        return Chunk(len(rows), columns, reasons, lambda n: quoted(texts[n]))
 
     def _mended(self, role: str, value: Any, row: int, reasons: dict[int, str]) -> Any:
         texts = value if role == "friends" and isinstance(value, list) else [value]

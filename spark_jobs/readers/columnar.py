@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sdnet_core.errors import SDNetError
-from spark_jobs.readers.chunks import Chunk, Format, friend_list
+from spark_jobs.readers.chunks import Chunk, Format, friend_list, spelled
 from spark_jobs.readers.files import File
 from spark_jobs.readers.objects import texts_within
 from spark_jobs.readers.roles import JOINED, Kind, match, require
@@ -63,7 +63,7 @@ class Columnar(Format):
         columns = {role: _simple(batch[names[0]]) for role, names in self.names.items()}
         if names := self.names.get(JOINED):
             rows = zip(*(_simple(batch[name]).to_pylist() for name in names), strict=True)
-            columns[JOINED] = pa.array([" ".join(texts_within(list(map(_spelled, row)))) for row in rows], pa.string())
+            columns[JOINED] = pa.array([" ".join(texts_within(list(map(spelled, row)))) for row in rows], pa.string())
         if "friends" in columns and columns["friends"].type == pa.string():
             columns["friends"] = pa.array(map(friend_list, columns["friends"].to_pylist()), pa.list_(pa.string()))
         return Chunk(len(batch), columns, {}, lambda n: str(batch[n : n + 1].to_pylist()[0]))
@@ -85,10 +85,6 @@ def _simple(values: pa.Array) -> pa.Array:
         ends = np.cumsum([0, *pc.list_value_length(values).fill_null(0).to_pylist()])
         return pa.ListArray.from_arrays(ends, _simple(values.flatten()))
     return values
-
-
-def _spelled(value: Any) -> Any:
-    return str(value) if type(value) is int else value
 
 
 @contextmanager

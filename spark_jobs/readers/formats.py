@@ -10,7 +10,8 @@ from spark_jobs.readers.columnar import Columnar
 from spark_jobs.readers.ctr_lists import CtrLists
 from spark_jobs.readers.delimited import Delimited
 from spark_jobs.readers.files import File
-from spark_jobs.readers.objects import Blocks, JsonLines, Keyed, LiteralLines
+from spark_jobs.readers.objects import Blocks, Keyed, LiteralLines
+from spark_jobs.readers.regular_json import RegularJsonLines
 from spark_jobs.readers.roles import Kind, match, require
 from spark_jobs.readers.settings import ReadSettings
 
@@ -35,7 +36,7 @@ def format_of(file: File, kind: Kind, settings: ReadSettings) -> Format | None:
         )
     keyed: type[Keyed] | None = None
     if any(start.startswith("{") for start in starts[:3]):
-        keyed = LiteralLines if any(start.startswith("{'") for start in starts[:3]) else JsonLines
+        keyed = LiteralLines if any(start.startswith("{'") for start in starts[:3]) else RegularJsonLines
     elif starts[0].startswith(("product/", "review/")) and ": " in starts[0]:
         keyed = Blocks
     if keyed:

@@ -41,6 +41,9 @@ class Keyed(TextFormat):
         """Each record's text; and its fields, or why it has none."""
 
     def records(self, file: File, span: range | None) -> Iterator[Record]:
+        return self.records_of(file.lines(self.encoding, span), file)
+
+    def records_of(self, lines: Iterator[str], file: File) -> Iterator[Record]:
         @functools.lru_cache(4096)
         def keys_for(names: tuple[str, ...]) -> tuple[list[str | None], list[str]]:
             columns = match(names, self.kind, self.given, file)
@@ -48,7 +51,7 @@ class Keyed(TextFormat):
             return single, [names[n] for n in columns.get(JOINED, [])]
 
         is_unrated = "rating" in self.order and "rating" not in self.found
-        for text, fields in self.objects(file.lines(self.encoding, span), file):
+        for text, fields in self.objects(lines, file):
             if isinstance(fields, str):
                 yield text, fields
                 continue

@@ -15,6 +15,7 @@ class ReadSettings(Settings, frozen=True):
     columns: dict[str, str] = {}  # noqa: RUF012
     """The column for each role, where its name is not a usual one."""
     encoding: str = "utf-8"
+    """Of text files."""
     date_order: DateOrder | None = None
     """For dates such as 01/02/2024, where the file does not show it."""
 

@@ -1,8 +1,9 @@
-"""All that a user gives for one purpose, as one DataFrame."""
+"""All that a user gives for one purpose, as one table."""
 
 import functools
 import math
 import os
+import pickle
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,6 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from sdnet_core.errors import SDNetError
 from sdnet_core.output import require_visible
@@ -26,11 +25,12 @@ from spark_jobs.readers.hetrec import hetrec_files
 from spark_jobs.readers.roles import INTERACTIONS, Kind, is_like_rating
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.values import Checker, schema_of
+from spark_jobs.tables.rows import Rows
 
 Input = Any
 """A path, a glob, or a Spark, pandas or Arrow table; or a list of these."""
 _LEAST_TASK_BYTES, _TASK_BYTES = 4 << 20, 128 << 20
-_SAMPLE_ROWS, _QUOTED = 8192, 120
+_SAMPLE_ROWS = 8192
 _EARLIEST_DATE = 1e8  # 1973
 
 
@@ -98,12 +98,11 @@ class Source:
     def checkers(self) -> list[Checker]:
         return [piece.check for piece in self.files] + [piece.check for piece in self.tables]
 
-    def frame(self, spark: SparkSession) -> DataFrame:
+    def rows(self, spark: SparkSession) -> Rows:
         """With the columns of `schema_of`."""
-        schema = from_arrow_schema(schema_of(self.kind))
-        frames = [_read_files(spark, self.files, schema)] if self.files or not self.tables else []
-        frames += [_read_table(spark, piece, schema) for piece in self.tables]
-        return functools.reduce(DataFrame.union, frames)
+        schema = schema_of(self.kind)
+        found = [_read_files(spark, self.files, schema)] if self.files or not self.tables else []
+        return functools.reduce(Rows.union, found + [_read_table(spark, piece, schema) for piece in self.tables])
 
     def collect(self) -> pa.Table:
         """The same rows in this process, with no Spark."""
@@ -111,26 +110,6 @@ class Source:
         return pa.Table.from_batches(
             [*batches, *(b for piece in self.tables for b in piece.batches())], schema_of(self.kind)
         )
-
-
-def count_bad_rows(rows: DataFrame, limit: float, advice: str) -> tuple[int, dict[str, int]]:
-    """The number of good rows, and of bad ones by reason. More than a share `limit` of bad ones is refused."""
-    groups = rows.groupBy("reason").agg(F.count("*").alias("rows"), F.min(F.struct("file", "row")))
-    found = sorted(groups.collect(), key=lambda group: (-group.rows, group.reason or ""))
-    bad = [group for group in found if group.reason]
-    total, bad_count = sum(group.rows for group in found), sum(group.rows for group in bad)
-    if bad and (bad_count > limit * total or bad_count == total):
-        file, row = bad[0][2]
-        causes = "; ".join(f"{group.reason}: {group.rows:,}" for group in bad)
-        raise SDNetError(
-            f"{bad_count:,} of {total:,} rows ({bad_count / total:.1%}) are bad, and the limit is {limit:.1%} "
-            f"({causes}). For example, in {file}: {row[:_QUOTED]!r}. {advice}"
-        )
-    return total - bad_count, {group.reason: group.rows for group in bad}
-
-
-def good_rows(rows: DataFrame) -> DataFrame:
-    return rows.where(F.col("reason").isNull()).drop("file", "reason", "row")
 
 
 def _checker(kind: Kind, settings: ReadSettings, where: object, found: Format, chunks: Iterator[Chunk]) -> Checker:
@@ -185,22 +164,32 @@ def _table_piece(table: Any, kind: Kind, settings: ReadSettings) -> _TablePiece:
     return _TablePiece(table, own, _checker(kind, settings, where, own, chunks))
 
 
-def _read_files(spark: SparkSession, pieces: Sequence[_FilePiece], schema: Any) -> DataFrame:
+def _read_files(spark: SparkSession, pieces: Sequence[_FilePiece], schema: pa.Schema) -> Rows:
     total, cores = sum(piece.file.size for piece in pieces), spark.sparkContext.defaultParallelism
-    size = min(max(_LEAST_TASK_BYTES, math.ceil(total / cores)), _TASK_BYTES)
+    rounds = max(1, math.ceil(total / cores / _TASK_BYTES))  # whole ones, so that no core waits in the last
+    size = max(_LEAST_TASK_BYTES, math.ceil(total / cores / rounds))
     tasks = [(piece, span) for piece in pieces for span in piece.format.spans(piece.file, size)]
 
-    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for piece, span in (tasks[number] for batch in batches for number in batch["id"].to_pylist()):
-            require_visible(piece.file.location)
-            yield from map(piece.check, piece.format.chunks(piece.file, span))
+    def read(task: tuple[_FilePiece, range | None]) -> Iterator[pa.Table]:
+        piece, span = task
+        require_visible(piece.file.location)
+        return (pa.table(piece.check(chunk)) for chunk in piece.format.chunks(piece.file, span))
 
-    partitions = max(1, min(len(tasks), max(4 * cores, 4 * total // _TASK_BYTES)))
-    return spark.range(len(tasks), numPartitions=partitions).mapInArrow(read, schema)
+    partitions = max(1, min(len(tasks), 4 * cores * rounds))
+    return Rows.of(spark.sparkContext.parallelize(tasks, partitions), schema, read)
 
 
-def _read_table(spark: SparkSession, piece: _TablePiece, schema: Any) -> DataFrame:
+def _read_table(spark: SparkSession, piece: _TablePiece, schema: pa.Schema) -> Rows:
     own, check = piece.format, piece.check
-    if isinstance(piece.table, DataFrame):
-        return piece.table.mapInArrow(lambda batches: (check(own.chunk(batch)) for batch in batches), schema)
-    return spark.createDataFrame(pa.Table.from_batches(piece.batches(), schema_of(check.kind)), schema)
+    if not isinstance(piece.table, DataFrame):
+        # Taken, not sliced: a slice is pickled with all of its parent's bytes.
+        tables = [pa.table(batch).take(pa.arange(0, len(batch))) for batch in piece.batches()]
+        partitions = max(1, min(len(tables), 4 * spark.sparkContext.defaultParallelism))
+        return Rows.of(spark.sparkContext.parallelize(tables, partitions), schema, lambda table: [table])
+
+    def packed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """A batch a row, since a DataFrame becomes an RDD row by row."""
+        for batch in batches:
+            yield pa.record_batch({"batch": [pickle.dumps(pa.table(check(own.chunk(batch))))]})
+
+    return Rows.of(piece.table.mapInArrow(packed, "batch binary").rdd, schema, lambda row: [pickle.loads(row.batch)])

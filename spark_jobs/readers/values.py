@@ -26,12 +26,13 @@ _MORE = {
     FRIENDS: {"friends": pa.list_(_TEXT)},
     ITEM_TEXT: {"user_id": _TEXT, "title": _TEXT, "text": _TEXT, "tag": _TEXT, "count": pa.float64()},
 }
+NOTES = ("file", "reason", "row")
+"""Set on bad rows alone."""
 
 
 def schema_of(kind: Kind) -> pa.Schema:
-    """`file`, `reason` and `row` are set on bad rows alone."""
     ids = {f"{role}_id": _TEXT for role in kind.required}
-    return pa.schema(ids | _MORE.get(kind, {}) | dict.fromkeys(("file", "reason", "row"), _TEXT))
+    return pa.schema(ids | _MORE.get(kind, {}) | dict.fromkeys(NOTES, _TEXT))
 
 
 def number(text: str) -> float | None:
@@ -82,10 +83,15 @@ class Checker:
             count, is_given = self._numbers(chunk, "count", number)
             refuse(is_given & ~((count >= 0) & (count <= _LARGEST_RATING)), "the count is not a number")
             columns["count"] = pa.array(np.where(is_given, count, 1))
-        notes: list[list[str | None]] = [[None] * chunk.rows for _ in range(3)]
+        return pa.record_batch([*columns.values(), *self._notes(chunk, reasons)], schema_of(self.kind))
+
+    def _notes(self, chunk: Chunk, reasons: dict[int, str]) -> list[pa.Array]:
+        if not reasons:
+            return [pa.nulls(chunk.rows, _TEXT)] * len(NOTES)
+        notes: list[list[str | None]] = [[None] * chunk.rows for _ in NOTES]
         for row, reason in reasons.items():
             notes[0][row], notes[1][row], notes[2][row] = self.where, reason, chunk.quote(row)[:_QUOTED_CHARACTERS]
-        return pa.record_batch([*columns.values(), *(pa.array(own, _TEXT) for own in notes)], schema_of(self.kind))
+        return [pa.array(own, _TEXT) for own in notes]
 
     def _texts(self, chunk: Chunk, role: str) -> pa.Array:
         return self._cast(chunk.column(role), role, _TEXT)
