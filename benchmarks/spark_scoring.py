@@ -1,0 +1,177 @@
+"""`sdnet score`: exact top-10 beside Spark ALS on the same factors, and all pairs beside writing them unscored.
+
+    python -m benchmarks.spark_scoring [FOLDER] [--only top_k|all_pairs] [--als-users 40000]
+
+The factors are random and there are no biases, so no item can be skipped. ALS is slow: it is timed once, on a sample
+of the users, and the rest is projected. `--als-users 400000` runs it whole.
+"""
+
+import argparse
+import functools
+import json
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import sdnet
+from benchmarks.measure import command, median_seconds, report, seconds
+from benchmarks.stock_spark import stock_session
+from sdnet.synthetic import raw_ids
+from sdnet_core.dataset import Ratings
+from sdnet_core.environment import usable_cores
+from sdnet_core.model import ID_COLUMNS, Head, ModelManifest, write_head_rows, write_model_part
+from sdnet_core.output import Output
+from sdnet_core.storage import Location
+from sdnet_core.stored import PARQUET_OPTIONS, by_table
+from spark_jobs.session import spark_session
+
+RANK, K, PART_ROWS = 16, 10, 65_536
+BLOCK_SIZES, TUNING_USERS = (256, 1024, 4096, 16_384), 4096
+
+
+def random_model(out, users, items):
+    """Writes a model with a preference head, and gives its factors."""
+    random, output = np.random.default_rng(0), Output.claim(Location.of(out), ModelManifest.KIND, overwrite=True)
+    factors, first_ids, written = {}, {}, []
+    for side, prefix, count in (("users", "A", users), ("items", "B", items)):
+        factors[side], ids = random.standard_normal((count, RANK), np.float32), raw_ids(prefix, pa.arange(0, count))
+        first_ids[side] = ids[::PART_ROWS].to_pylist()
+        for number, start in enumerate(range(0, count, PART_ROWS)):
+            own, rows = ids[start : start + PART_ROWS], factors[side][start : start + PART_ROWS]
+            written += write_head_rows(output, f"preference/{side}", number, np.pad(rows, ((0, 0), (1, 0))), None)
+            columns = {ID_COLUMNS[side]: own} | ({"title": pa.nulls(len(own), pa.string())} if side == "items" else {})
+            written += write_model_part(output, side, number, pa.table(columns))
+            if side == "users":
+                known = pa.repeat(pa.scalar([], pa.list_(pa.int32())), len(own))
+                written += write_model_part(output, "known", number, pa.table({"known": known}))
+    manifest = ModelManifest(
+        source="random",
+        settings={},
+        tables=by_table(written),
+        model="mf",
+        heads={"preference": Head(0.0, RANK, dict.fromkeys(factors, [0.0] * (1 + RANK)))},
+        ratings=Ratings(1, 1, 1, 0, 1),
+        id_part_rows=PART_ROWS,
+        first_ids=first_ids,
+        run="",
+        training={},
+    )
+    output.commit(manifest)
+    return factors
+
+
+def save_as_als(folder, users, items):
+    """As `ALSModel.save` does, with a file for each core."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for name in ("metadata", "userFactors", "itemFactors"):
+        (folder / name).mkdir(parents=True)
+    kind = {"class": "org.apache.spark.ml.recommendation.ALSModel", "uid": "als", "sparkVersion": "4.0.0"}
+    settings = {"timestamp": 0, "paramMap": {}, "defaultParamMap": {"userCol": "user", "itemCol": "item"}, "rank": RANK}
+    (folder / "metadata/part-00000").write_text(json.dumps(kind | settings))
+    for name, rows in (("userFactors", users), ("itemFactors", items)):
+        for number, ids in enumerate(np.array_split(np.arange(len(rows), dtype=np.int32), usable_cores())):
+            features = pa.ListArray.from_arrays(np.arange(len(ids) + 1) * RANK, rows[ids].ravel())
+            pq.write_table(pa.table({"id": ids, "features": features}), folder / name / f"{number}.parquet")
+
+
+def als_top_k(folder, factors, sample):
+    from pyspark.ml.recommendation import ALSModel
+
+    def recommend(users, block):
+        model = ALSModel.load(str(folder / f"als-{users}")).setBlockSize(block)
+        model.recommendForAllUsers(K).write.parquet(str(folder / "als-lists"), "overwrite")
+
+    for users in (1, TUNING_USERS, sample):
+        save_as_als(folder / f"als-{users}", factors["users"][:users], factors["items"])
+    start = time.perf_counter()
+    with stock_session():
+        recommend(1, 4096)
+        fixed = time.perf_counter() - start
+        recommend(TUNING_USERS, 4096)  # warms the JIT
+        tried = {block: round(seconds(functools.partial(recommend, TUNING_USERS, block)), 1) for block in BLOCK_SIZES}
+        best = min(tried, key=tried.get)
+        taken, idle = seconds(lambda: recommend(sample, best)), seconds(lambda: recommend(1, best))
+    return {
+        f"seconds by blockSize, {TUNING_USERS} users": tried,
+        "blockSize": best,
+        "start and a job of one user, s": round(fixed, 1),
+        "sampled users": sample,
+        "sample, less a warm job of one user, s": round(taken - idle, 1),
+        "seconds": round(fixed + (taken - idle) * len(factors["users"]) / sample, 1),
+    }
+
+
+def top_k(folder, als_users, users=400_000, items=100_000):
+    factors = random_model(folder / "model", users, items)
+    words = ("score", folder / "model", "--out", folder / "lists", "--top-k", K, "--overwrite")
+    _, *runs = (command(*words) for _ in range(6))
+    taken, als = statistics.median(own["seconds"] for own in runs), als_top_k(folder, factors, als_users)
+    theirs = pq.read_table(folder / "als-lists").sort_by("user")["recommendations"].combine_chunks().flatten()
+    ours = pq.read_table(folder / "lists")["item_id"][: len(theirs)]
+    return {
+        "size": {"users": users, "items": items, "rank": RANK},
+        "method": "sdnet: whole command, median of 5 after a warm-up; ALS: once, "
+        + ("whole" if als_users == users else "its fixed cost plus a sample's time projected to all users"),
+        "sdnet": {"seconds": taken, "runs": runs},
+        "Spark ALS": als,
+        "speed_up": round(als["seconds"] / taken, 1),
+        "share of places with the same item": np.equal(ours, raw_ids("B", theirs.field("item"))).mean(),
+    }
+
+
+def write_unscored(out, tile, users, first):
+    """One file: the first tile's scores, again and again, under the ids of these users."""
+    ids, step = raw_ids("A", pa.arange(first, first + users)), len(tile["user_id"].dictionary)
+    options = PARQUET_OPTIONS | {"store_schema": False, "use_dictionary": ["user_id", "item_id"]}
+    with pq.ParquetWriter(out / f"{first}.parquet", tile.schema, **options) as writer:
+        for start in range(0, users, step):
+            own = pa.DictionaryArray.from_arrays(tile["user_id"].indices, ids[start : start + step], safe=False)
+            writer.write_batch(tile.set_column(0, "user_id", own))
+
+
+def all_pairs(folder, items=50_000, block=1000):
+    users, model, out = block * usable_cores(), folder / "small-model", folder / "unscored"
+    random_model(model, users, items)
+    out.mkdir(exist_ok=True)
+
+    def unscored(first):
+        scorer = sdnet.load(model)
+        (tile,) = next(scorer.all_pairs(raw_ids("A", pa.arange(0, 20)))).to_batches()
+        write_unscored(out, tile, block, first)
+
+    with spark_session() as spark:
+        score = functools.partial(sdnet.score, model, folder / "pairs", all_pairs=True, yes=True, overwrite=True)
+        blocks = spark.sparkContext.range(0, users, block, usable_cores())
+        taken = {
+            "sdnet": median_seconds(lambda: score(spark=spark)),
+            "unscored": median_seconds(lambda: blocks.foreach(unscored)),
+        }
+    return {
+        "rows": users * items,
+        "method": "medians of 5 after a warm-up, in one running Spark; only sdnet checksums and syncs its files",
+        "seconds": {name: round(own, 2) for name, own in taken.items()},
+        "bytes": {
+            "sdnet": sdnet.info(folder / "pairs")["bytes"],
+            "unscored": sum(f.stat().st_size for f in out.iterdir()),
+        },
+        "times as long": round(taken["sdnet"] / taken["unscored"], 2),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--only", choices=["top_k", "all_pairs"])
+    parser.add_argument("--als-users", type=int, default=40_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (options.folder or Path(scratch)).resolve()
+        # ALS goes last: its JVM lives on, and a later session could not change that one's settings.
+        works = {"all_pairs": lambda: all_pairs(folder), "top_k": lambda: top_k(folder, options.als_users)}
+        report({name: work() for name, work in works.items() if options.only in (None, name)})
