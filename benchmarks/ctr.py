@@ -52,10 +52,11 @@ def cornac_iteration(dataset):
 
 
 def fits(dataset, folder):
-    whole = command("train", dataset, "--out", folder / "model", "--model", "ctr-dae")
+    recipe = "--model", "ctr-dae", "--overwrite"
+    whole = command("train", dataset, "--out", folder / "model", *recipe)
     planted_adoptions(Location.of(large := folder / "large"), users=200_000, items=500_000, links=10)
     short = "--epochs", 1, "--set", "lda_sweeps=5", "--set", "pretraining=1", "--set", "refit=false"
-    found = command("train", large, "--out", folder / "large-model", "--model", "ctr-dae", *short)
+    found = command("train", large, "--out", folder / "large-model", *recipe, *short)
     sizes = {name: sdnet.info(large)[name] for name in ("users", "items", "friend_links", "train")}
     return {"whole fit": whole, "large": found | sizes}
 

@@ -1,6 +1,6 @@
 """`predict` on a million pairs of raw ids, beside DeepCoNN and TransNet running their CNNs for each pair.
 
-    python -m benchmarks.predict [--reviews 100000] [--pairs 1000000]
+    python -m benchmarks.predict [FOLDER] [--reviews 100000] [--pairs 1000000]
 
 The baselines have their default sizes, start from numbered ids, and are timed on a sample of the pairs, at the best
 of several batch sizes. They are timed with torch's `Conv1d` over documents of one length, as in their papers, and
@@ -60,10 +60,11 @@ def baseline_seconds(model, run_tower, pairs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(tempfile.gettempdir()))
     parser.add_argument("--reviews", type=int, default=100_000)
     parser.add_argument("--pairs", type=int, default=1_000_000)
     options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         dataset = write_dataset(Location.of(f"{folder}/dataset"), *planted_reviews(options.reviews))
         sdnet.train(f"{folder}/dataset", served := f"{folder}/model", heads="rating", epochs=1)

@@ -1,6 +1,6 @@
 """What comes before any work: the command line, imports, numba's compilation, and Ray.
 
-    python -m benchmarks.start_up
+    python -m benchmarks.start_up [FOLDER]
 
 Every figure is the wall time of a new process. What takes seconds is timed once; the rest is a median of five.
 """
@@ -43,6 +43,7 @@ def measure(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?")
-    with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as scratch:
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(tempfile.gettempdir()))
+    (parent := parser.parse_args().folder).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
         report({"seconds": {name: round(taken, 3) for name, taken in measure(Path(scratch)).items()}})
