@@ -36,6 +36,13 @@ def test_every_command_has_an_example():
         assert words and found.make_context(name, words)
 
 
+@pytest.mark.parametrize("name", ["recommend", "similar"])
+@pytest.mark.parametrize("raw", ["-2Euo_k", "--5jkZ3-n"])
+def test_an_id_may_start_with_a_dash(name, raw):
+    found = typer.main.get_command(app).commands[name].make_context(name, ["model", raw, "--top-k", "2"]).params
+    assert raw in found.values() and found["top_k"] == 2
+
+
 def test_the_version_is_the_packages():
     assert command("--version").stdout == f"sdnet {metadata.version('sdnet')}\n"
 

@@ -29,7 +29,10 @@ for _command in (
     *(data.fetch, data.synth, clusters.doctor, clusters.bundle),
 ):
     # Click does not wrap a paragraph that starts with \b, so an example can be copied.
-    app.command(help=(inspect.getdoc(_command) or "").replace("Example:", "\b\nExample:"))(_command)
+    _help = (inspect.getdoc(_command) or "").replace("Example:", "\b\nExample:")
+    # An id may start with a dash, as many of Yelp's do.
+    _takes_an_id = _command in (queries.recommend, queries.similar)
+    app.command(help=_help, context_settings={"ignore_unknown_options": _takes_an_id})(_command)
 
 
 def _print_version(is_asked: bool) -> None:
