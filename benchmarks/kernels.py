@@ -38,8 +38,10 @@ def best_rates(device):
     size, kind = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
     left, right, product = torch.randn(3, size, size, dtype=kind, device=device)
     source, target = torch.rand(2, 1 << 27, device=device)
-    operations = 2 * size**3 / timed(lambda: torch.mm(left, right, out=product), device)
-    return operations, 2 * source.nbytes / timed(lambda: target.copy_(source), device)
+    times = [timed(lambda: torch.mm(left, right, out=product), device)]
+    if device == "cpu":  # torch's BLAS leaves some makers' widest vectors unused
+        times.append(timed(lambda: np.matmul(left.numpy(), right.numpy(), out=product.numpy()), device))
+    return 2 * size**3 / min(times), 2 * source.nbytes / timed(lambda: target.copy_(source), device)
 
 
 def training_kernels(device):

@@ -50,7 +50,7 @@ def command(*words):
 
 
 def _kind(command_line):
-    kinds = {"SparkSubmit": "spark jvm", "pyspark.daemon": "spark python", "RayTrainWorker": "ray worker"}
+    kinds = {"SparkSubmit": "spark jvm", "pyspark.worker": "spark python", "RayTrainWorker": "ray worker"}
     return next((kind for word, kind in kinds.items() if word in command_line), "other")
 
 

@@ -19,7 +19,7 @@ from sdnet_core.scoring.rows import HeadRows
 from sdnet_core.scoring.side import UNKNOWN, SideReader, as_ids
 from sdnet_core.storage import Location, PathLike
 from sdnet_core.stored import Part, by_table
-from spark_jobs.prepare.side_inputs import text_words, with_plain_titles
+from spark_jobs.prepare.side_inputs import least_titles, text_words
 from spark_jobs.readers.roles import ITEM_TEXT
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.source import Source
@@ -43,7 +43,7 @@ def add_items(model: PathLike, items: Any, out: PathLike, overwrite: bool, setti
         say(f"{known:,} of the items are in the model already, and stay as they are.")
     if not len(texts := texts.filter(is_new)):
         raise SDNetError("There is no new item to add.")
-    new = _titled(texts)
+    new = least_titles(texts)
     rows = _describe(stored, reader, texts, new["item_id"].combine_chunks())
     output = Output.claim(location, ModelManifest.KIND, overwrite=overwrite)
     output.commit(_write(stored, reader, new, rows, output), other_runs(location, output.token))
@@ -60,14 +60,6 @@ def _read(items: Any, settings: Mapping[str, Any]) -> pa.Table:
     for bad in rows.filter(rows["reason"].is_valid())[:1].to_pylist():
         raise SDNetError(f"A row of {bad['file']} is bad ({bad['reason']}): {bad['row'][:120]!r}.")
     return rows
-
-
-def _titled(texts: pa.Table) -> pa.Table:
-    """Each item once, with the least of its titles that are not blank, as in `prepare`."""
-    titles = pc.utf8_trim(texts["title"], " ")
-    titles = pc.if_else(pc.equal(titles, ""), None, titles)
-    least = pa.table({"item_id": texts["item_id"], "title": titles}).group_by("item_id").aggregate([("title", "min")])
-    return with_plain_titles(least.rename_columns({"title_min": "title"}))
 
 
 def _describe(model: StoredModel, reader: SideReader, texts: pa.Table, ids: pa.Array) -> dict[str, HeadRows]:
