@@ -20,6 +20,8 @@ class Replay:
     def __init__(self) -> None:
         self._graph = torch.cuda.CUDAGraph()
         self._batch: Batch | None = None
+        self._names: list[str] = []
+        self._values = torch.empty(0)
 
     def __call__(self, step: TrainStep, batch: Batch) -> Terms:
         is_first = self._batch is None
@@ -40,9 +42,8 @@ class Replay:
 def _room_for(batch: Batch) -> Batch:
     """A graph needs one shape. Kernels read tokens by `offsets`, so the spare room costs nothing."""
     tensors: dict[str, Any] = {name: torch.empty_like(tensor) for name, tensor in _tensors(batch).items()}
-    return dataclasses.replace(
-        batch, **tensors | {"tokens": batch.tokens.new_zeros(len(batch.row) * batch.most_tokens)}
-    )
+    tensors["tokens"] = batch.tokens.new_zeros(len(batch.row) * batch.most_tokens)
+    return dataclasses.replace(batch, **tensors)
 
 
 def _tensors(batch: Batch) -> dict[str, Tensor]:
