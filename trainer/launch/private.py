@@ -32,7 +32,7 @@ _CHILD = f"import sdnet_core.collector as c; c.defer_collection(); from {__name_
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """The variables that keep Ray's processes on this machine. Makes `home` ready for them."""
+    """The variables of a Ray that keeps to this machine, and shares it. Makes `home` ready for them."""
     # Where this file is missing, Ray asks the cloud metadata addresses which cloud it is on.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -43,6 +43,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "",  # Ray reports even that statistics are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray from seeking a public address
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the workers
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
