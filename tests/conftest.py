@@ -79,5 +79,5 @@ def spark():
     from spark_jobs.session import spark_session
 
     # Two attempts at a task, so that a test can make one fail.
-    with spark_session(master="local[2,2]", conf={"spark.sql.shuffle.partitions": "3"}) as session:
+    with spark_session(master="local[2,2]") as session:
         yield session

@@ -12,7 +12,7 @@ import sdnet
 from tests.support import BIN, ROOT, command, score_rows
 
 MASTER = "local-cluster[2,1,1024]"
-CONF = ["spark.sql.shuffle.partitions=3", "spark.ui.enabled=false", "spark.driver.host=127.0.0.1"]
+CONF = ["spark.ui.enabled=false", "spark.driver.host=127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
