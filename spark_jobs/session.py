@@ -117,6 +117,10 @@ def _local_conf() -> dict[str, str]:
         "spark.shuffle.sort.bypassMergeThreshold": "1",  # the bypass writes every byte twice
         "spark.shuffle.file.buffer": "1m",
         "spark.buffer.size": str(1 << 20),
+        # Workers keep freed memory for the next block, rather than fault its pages in again.
+        "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
+        "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     }
 
 

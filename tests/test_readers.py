@@ -17,15 +17,16 @@ from decimal import Decimal
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sdnet
 from sdnet_core.storage import Location
-from spark_jobs.readers import files
-from spark_jobs.readers.delimited import Splitter
+from spark_jobs.readers import chunks, files
+from spark_jobs.readers.delimited import Delimited, Splitter
 from spark_jobs.readers.objects import JsonLines
 from spark_jobs.readers.regular_json import RegularJsonLines
+from spark_jobs.readers.regular_rows import RegularRows
 from spark_jobs.readers.roles import FRIENDS, INTERACTIONS, ITEM_TEXT
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.source import Source
@@ -189,6 +190,42 @@ def test_regular_json_lines_are_read_as_each_line_alone_is(tmp_path_factory, cha
             return str(error)
 
     assert rows(RegularJsonLines) == rows(JsonLines)
+
+
+FIELDS = [
+    "a",
+    "é b",
+    "",
+    '"c,\td"',
+    '"e""f"',
+    '" g"',
+    '""',
+    " h",
+    "i\u00a0",
+    'j"',
+    '"k',
+    '"l\nm"',
+    '"\\"',
+    "user",
+    "n,",
+]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(FIELDS), min_size=3, max_size=3), max_size=7), st.sampled_from(",\t"), st.data()
+)
+@settings(max_examples=150)
+def test_regular_rows_are_read_as_the_splitter_reads_them(tmp_path_factory, rows, separator, data):
+    (path := tmp_path_factory.getbasetemp() / "rows").write_text("\r\n".join(map(separator.join, rows)))
+    (file,), roles = files.list_files(path), ("user", "item", "text")
+    layout = roles, "utf-8", separator, 0, roles, ((0,), (1,), (2,)), data.draw(st.booleans())
+    check = Checker(INTERACTIONS, "rows", False, None)
+    expected = [row for chunk in Delimited(*layout).chunks(file, None) for row in check(chunk).to_pylist()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "_CHUNK_ROWS", data.draw(st.integers(1, 2)))
+        assert [
+            row for chunk in RegularRows(*layout).chunks(file, None) for row in check(chunk).to_pylist()
+        ] == expected
 
 
 def test_metadata_is_parsed_and_never_run(read, tmp_path):

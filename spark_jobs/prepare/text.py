@@ -5,7 +5,7 @@ Cleaning and look-up run once per distinct word of a batch, not once per occurre
 
 import html
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -33,13 +33,12 @@ class Words:
     """Review n is `distinct[codes[offsets[n]:offsets[n + 1]]]`."""
 
     distinct: pa.Array
-    codes: NDArray[np.int32]
+    codes: NDArray[np.integer[Any]]
     offsets: NDArray[np.int32]
 
     def as_lists(self) -> pa.Array:
-        return pa.ListArray.from_arrays(
-            self.offsets, pa.DictionaryArray.from_arrays(self.codes, self.distinct, safe=False)
-        )
+        codes = self.codes.astype(np.min_scalar_type(len(self.distinct)))
+        return pa.ListArray.from_arrays(self.offsets, pa.DictionaryArray.from_arrays(codes, self.distinct, safe=False))
 
     @classmethod
     def of_lists(cls, lists: pa.Array) -> Self:

@@ -88,13 +88,16 @@ class TextFormat(Format):
     def records(self, file: File, span: range | None) -> Iterator[Record]: ...
 
     def chunks(self, file: File, span: range | None) -> Iterator[Chunk]:
-        return map(self.chunk, in_chunks(self.records(file, span), lambda record: len(record[0])))
+        return self.chunks_of(self.records(file, span))
+
+    def chunks_of(self, records: Iterator[Record]) -> Iterator[Chunk]:
+        return map(self._chunk, in_chunks(records, lambda record: len(record[0])))
 
     @property
     def undecoded(self) -> str:
         return f"not {self.encoding} text (name the encoding with --encoding)"
 
-    def chunk(self, records: Sequence[tuple[str, Any]]) -> Chunk:
+    def _chunk(self, records: Sequence[tuple[str, Any]]) -> Chunk:
         texts, rows = zip(*records, strict=True)
         reasons = {n: row for n, row in enumerate(rows) if isinstance(row, str)}
         if reasons:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,16 +30,24 @@ class Splitter:
         self._lines, self._separator, self._is_quoted, self._width = lines, separator, is_quoted, width
         self._closing = re.compile(f'" *(?:({re.escape(separator)})|[\r\n]*\\Z)')
         self._unread: deque[str] = deque()
+        self._taken = 0
 
     def __iter__(self) -> Iterator[tuple[str, list[str]]]:
-        while line := self._next():
+        return self.rows(math.inf)
+
+    def rows(self, lines: float) -> Iterator[tuple[str, list[str]]]:
+        """Until this many lines are taken, and none that was taken is left over."""
+        while (self._unread or self._taken < lines) and (line := self._next()):
             if self._is_quoted and '"' in line:
                 yield self._split(line)
             else:
                 yield line, [cell.strip() for cell in line.split(self._separator, _CUTS)]
 
     def _next(self) -> str:
-        return self._unread.popleft() if self._unread else next(self._lines, "")
+        if self._unread:
+            return self._unread.popleft()
+        self._taken += 1
+        return next(self._lines, "")
 
     def _split(self, line: str) -> tuple[str, list[str]]:
         lines, cells, at, room = [line], [], 0, ROW_LIMIT - len(line)
@@ -119,13 +128,19 @@ class Delimited(TextFormat):
         places = tuple(map(tuple, columns.values()))
         return cls(tuple(columns), settings.encoding, separator, skipped, tuple(names), places, is_quoted)
 
+    def lines(self, file: File) -> Iterator[str]:
+        return itertools.islice(file.lines(self.encoding), self.skipped_lines, None)
+
     def records(self, file: File, span: range | None) -> Iterator[Record]:
-        lines = itertools.islice(file.lines(self.encoding), self.skipped_lines, None)
+        return self.records_of(self.lines(file), file, math.inf)
+
+    def records_of(self, lines: Iterator[str], file: File, count: float) -> Iterator[Record]:
+        """Those that start in the first `count` lines, or a few more."""
         width, header = len(self.header), list(self.header)
         least = max((n + 1 for n, name in enumerate(header) if name), default=width)
         firsts, joined = [own[0] for own in self.places], [(n, own) for n, own in enumerate(self.places) if own[1:]]
         names = set(header)
-        for text, cells in Splitter(lines, self.separator, self.is_quoted, least):
+        for text, cells in Splitter(lines, self.separator, self.is_quoted, least).rows(count):
             if not any(cells) or cells == header:  # a blank row, or the header of a file that was appended
                 continue
             if cells[0] in names and set(cells) == names:

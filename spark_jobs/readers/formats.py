@@ -8,10 +8,10 @@ from sdnet_core.errors import SDNetError
 from spark_jobs.readers.chunks import Format
 from spark_jobs.readers.columnar import Columnar
 from spark_jobs.readers.ctr_lists import CtrLists
-from spark_jobs.readers.delimited import Delimited
 from spark_jobs.readers.files import File
 from spark_jobs.readers.objects import Blocks, Keyed, LiteralLines
 from spark_jobs.readers.regular_json import RegularJsonLines
+from spark_jobs.readers.regular_rows import RegularRows
 from spark_jobs.readers.roles import Kind, match, require
 from spark_jobs.readers.settings import ReadSettings
 
@@ -41,7 +41,7 @@ def format_of(file: File, kind: Kind, settings: ReadSettings) -> Format | None:
         keyed = Blocks
     if keyed:
         return _with_roles(keyed(kind.roles, settings.encoding, kind, settings.columns), file, head)
-    return CtrLists.of(file, head, kind, settings.encoding) or Delimited.of(file, head, kind, settings)
+    return CtrLists.of(file, head, kind, settings.encoding) or RegularRows.of(file, head, kind, settings)
 
 
 def _head(file: File, encoding: str) -> Iterator[str]:

@@ -60,8 +60,8 @@ class RegularJsonLines(JsonLines):
                 chunk = None
             if chunk:
                 yield chunk
-            elif records := list(self.records_of(iter(lines), file)):
-                yield self.chunk(records)
+            else:
+                yield from self.chunks_of(self.records_of(iter(lines), file))
 
     def _layout(self, keys: frozenset[str]) -> _Layout | None:
         """None if lines with these keys need a look each."""
