@@ -23,7 +23,9 @@ def measure(folder, reviews, workers):
     stages = {"prepare": command("prepare", raw, "--out", dataset, "--overwrite")}
     launch = ["--workers", workers] if workers else []
     stages["train"] = command("train", dataset, "--out", model, "--epochs", 1, "--overwrite", *launch)
-    stages["train"]["epoch"] = sdnet.info(model)["training"]["rating"]["history"][0]
+    stages["train"]["epoch_seconds"] = {
+        head: fit["history"][0]["seconds"] for head, fit in sdnet.info(model)["training"].items()
+    }
     stored = Dataset.open(dataset)
     pq.write_table(pa.concat_tables(part[::20] for part in stored.iter_table("users", ["user_id"])), users)
     stages["score"] = command(
