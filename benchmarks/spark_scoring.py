@@ -140,10 +140,12 @@ def all_pairs(folder, items=50_000, block=1000):
     random_model(model, users, items)
     out.mkdir(exist_ok=True)
 
+    (tile,) = next(sdnet.load(model).all_pairs(raw_ids("A", pa.arange(0, 20)))).to_batches()
+    with pa.ipc.new_file(folder / "tile", tile.schema) as file:
+        file.write(tile)
+
     def unscored(first):
-        scorer = sdnet.load(model)
-        (tile,) = next(scorer.all_pairs(raw_ids("A", pa.arange(0, 20)))).to_batches()
-        write_unscored(out, tile, block, first)
+        write_unscored(out, pa.ipc.open_file(pa.memory_map(str(folder / "tile"))).get_batch(0), block, first)
 
     with spark_session() as spark:
         score = functools.partial(sdnet.score, model, folder / "pairs", all_pairs=True, yes=True, overwrite=True)

@@ -81,12 +81,13 @@ def test_pairs_keep_every_row_and_flag_unknown_ids(score, model, tmp_path, name)
     assert sdnet.info(tmp_path / "scores")["unknown"] == 3
 
 
-def test_pairs_with_a_blank_id_or_no_rows(score, tmp_path):
+def test_pairs_with_a_blank_id_or_no_rows(score, spark, tmp_path):
     (path := tmp_path / "pairs.csv").write_text("user_id,item_id\n,B000000003\nA000000001,B000000003\n")
     with pytest.raises(sdnet.SDNetError, match=r"1 of 2 rows.*no user"):
         score(pairs=path)
     path.write_text("user_id,item_id\n")
     assert list(score(pairs=path)) == ["user_id", "item_id", "score", "unknown_user", "unknown_item"]
+    assert score(pairs=spark.sql("select 'u' as user_id, 'i' as item_id").limit(0)).empty
 
 
 def test_pairs_as_a_spreadsheet_saves_them(score, tmp_path):

@@ -174,13 +174,13 @@ class _Job:
 
     def _items(self, items: Numbering, texts: Rows | None, vocabulary: Location) -> tuple[Rows, int]:
         """In their parts, with their titles and documents; and the number that have a document."""
-        rows = self.shards.by_id(items.ids, items)
         if texts is None:
-            rows = rows.whole(lambda own: with_columns(own.sort_by("item"), title=pa.nulls(len(own))))
-            return rows.map(functools.partial(_with_nothing_in, "documents")), 0
-        rows = rows.beside(self.shards.by_id(texts, items))
-        rows = self.cache(rows.whole(functools.partial(side_inputs.with_documents, vocabulary)))
-        return rows, sum(rows.gather(lambda own: int(np.count_nonzero(pc.list_value_length(own["tokens"])))))
+            rows, described = items.ids.map(lambda own: with_columns(own, title=pa.nulls(len(own), pa.string()))), 0
+            rows = rows.map(functools.partial(_with_nothing_in, "documents"))
+        else:  # before the shuffle: ranges are sized by their text, and parts are not
+            rows = self.cache(items.ids.beside(texts).whole(functools.partial(side_inputs.with_documents, vocabulary)))
+            described = sum(rows.gather(lambda own: int(np.count_nonzero(pc.list_value_length(own["tokens"])))))
+        return self.shards.by_id(rows, items).whole(lambda own: own.sort_by("item")), described
 
     def _write_rejected(self) -> PartsByTable:
         if not self.bad_rows:
@@ -221,5 +221,6 @@ def _with_histories_and_friends(users: pa.Table, pairs: pa.Table, links: pa.Tabl
 
 
 def _with_nothing_in(table: str, rows: pa.Table) -> pa.Table:
-    empty = {field.name: pa.repeat(pa.scalar([], field.type), len(rows)) for field in SCHEMAS[table]}
+    offsets = np.zeros(len(rows) + 1, np.int32)
+    empty = {own.name: pa.ListArray.from_arrays(offsets, pa.array([], own.type.value_type)) for own in SCHEMAS[table]}
     return with_columns(rows, **empty)

@@ -68,9 +68,6 @@ def least_titles(texts: pa.Table) -> pa.Table:
     titles = pc.utf8_trim(texts["title"], " ")
     titles = with_columns(texts.select(["item_id"]), title=pc.if_else(pc.equal(titles, ""), None, titles))
     least = titles.group_by("item_id", use_threads=False).aggregate([("title", "min")])
-    return with_plain_titles(least.rename_columns({"title_min": "title"}))
-
-
-def with_plain_titles(items: pa.Table) -> pa.Table:
-    plain = [own and " ".join(html.unescape(own[:_TITLE_CHARACTERS]).split()) for own in items["title"].to_pylist()]
-    return with_columns(items, title=pa.array(plain, pa.string()))
+    cut = pc.utf8_slice_codeunits(least["title_min"], 0, _TITLE_CHARACTERS).to_pylist()
+    plain = [title and " ".join(html.unescape(title).split()) for title in cut]
+    return pa.table({"item_id": least["item_id"], "title": pa.array(plain, pa.string())})

@@ -56,7 +56,7 @@ class RegularJsonLines(JsonLines):
         for lines in in_chunks(file.lines(self.encoding, span), len):
             try:
                 chunk = regular(lines)
-            except (ValueError, TypeError, RecursionError):
+            except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
                 chunk = None
             if chunk:
                 yield chunk

@@ -30,6 +30,7 @@ from spark_jobs.tables.rows import Rows
 Input = Any
 """A path, a glob, or a Spark, pandas or Arrow table; or a list of these."""
 _LEAST_TASK_BYTES, _TASK_BYTES = 4 << 20, 128 << 20
+_SENT_BYTES = 32 << 20  # of a table, inside a task, which a cluster refuses past 128 MB
 _SAMPLE_ROWS = 8192
 _EARLIEST_DATE = 1e8  # 1973
 
@@ -184,7 +185,8 @@ def _read_table(spark: SparkSession, piece: _TablePiece, schema: pa.Schema) -> R
     if not isinstance(piece.table, DataFrame):
         # Taken, not sliced: a slice is pickled with all of its parent's bytes.
         tables = [pa.table(batch).take(pa.arange(0, len(batch))) for batch in piece.batches()]
-        partitions = max(1, min(len(tables), 4 * spark.sparkContext.defaultParallelism))
+        needed = math.ceil(piece.table.nbytes / _SENT_BYTES)
+        partitions = max(1, min(len(tables), max(needed, 4 * spark.sparkContext.defaultParallelism)))
         return Rows.of(spark.sparkContext.parallelize(tables, partitions), schema, lambda table: [table])
 
     def packed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

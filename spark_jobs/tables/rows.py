@@ -38,6 +38,8 @@ class Rows:
             yield number, schema.empty_table()
             yield from ((number, piece) for entry in entries for piece in read(entry))
 
+        if not rdd.getNumPartitions():  # as an empty DataFrame may have
+            rdd = rdd.context.parallelize([], 1)
         return cls(rdd.mapPartitionsWithIndex(pieces))
 
     @property
