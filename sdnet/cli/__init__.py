@@ -48,10 +48,18 @@ def _options(
     pass
 
 
+def _is_not_from_an_interrupt(record: logging.LogRecord) -> bool:
+    """Py4J logs tracebacks when Ctrl-C finds it waiting for Spark."""
+    error = record.exc_info[1] if record.exc_info else None
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is None
+
+
 def main() -> None:
     defer_collection()
-    # Py4J logs a traceback when Ctrl-C finds it waiting for Spark.
-    logging.root.addFilter(lambda record: not record.exc_info or record.exc_info[0] is not KeyboardInterrupt)
+    for name in ("root", "py4j.clientserver"):
+        logging.getLogger(name).addFilter(_is_not_from_an_interrupt)
     # A scheduler's request to stop ends Spark and Ray in order, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
