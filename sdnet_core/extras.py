@@ -14,7 +14,8 @@ def install_advice(extra: str) -> str:
     installed = next(iter(metadata.distributions(name="sdnet")), None)
     origin = json.loads((installed and installed.read_text("direct_url.json")) or "{}")
     if vcs := origin.get("vcs_info"):
-        words = [f"sdnet[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+        url = origin["url"].replace("file:///", "file://localhost/")  # pip 23 refuses a repository with no host
+        words = [f"sdnet[{extra}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"]
     elif "archive_info" in origin:
         words = [f"sdnet[{extra}] @ {origin['url']}"]
     else:

@@ -51,7 +51,7 @@ def test_the_version_is_the_packages():
     ("origin", "words"),
     [
         ({"url": "file:///a/s.whl", "archive_info": {}}, ["sdnet[x] @ file:///a/s.whl"]),
-        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "f0"}}, ["sdnet[x] @ git+file:///a@f0"]),
+        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "f0"}}, ["sdnet[x] @ git+file://localhost/a@f0"]),
         ({"url": "file:///a%20b", "dir_info": {}}, ["/a b[x]"]),
         ({"url": "file:///a", "dir_info": {"editable": True}}, ["--editable", "/a[x]"]),
     ],
