@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+import pyspark
 
 import sdnet
 from benchmarks.measure import command, report, seconds
@@ -161,7 +162,8 @@ def commands(folder, rows):
     submit += [word for own in [*loopback, f"spark.pyspark.python={sys.executable}"] for word in ("--conf", own)]
 
     def run(*line):
-        with environment({"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}):
+        home = str(Path(pyspark.__file__).parent)  # else spark-submit looks for it with the Python on the PATH
+        with environment({"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "SPARK_HOME": home}):
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             return {"seconds": round(seconds(lambda: subprocess.run(line, check=True, **quiet)), 1)}
 
