@@ -40,7 +40,7 @@ class Replay:
 
 
 def _room_for(batch: Batch) -> Batch:
-    """A graph needs one shape. Kernels read tokens by `offsets`, so the spare room costs nothing."""
+    """A graph needs one shape. Kernels read tokens by `offsets`, so the spare room costs memory but no time."""
     tensors: dict[str, Any] = {name: torch.empty_like(tensor) for name, tensor in _tensors(batch).items()}
     tensors["tokens"] = batch.tokens.new_zeros(len(batch.row) * batch.most_tokens)
     return dataclasses.replace(batch, **tensors)
