@@ -123,7 +123,7 @@ def test_lstm_pool_on_a_cpu(lengths, size):
 
 @pytest.mark.parametrize("case", [([0, 0], 6, False), ([3, 0, 9] * 6, 6, False), ([12, 1], 32, True), ([5], 40, False)])
 def test_lstm_pool_in_triton(triton_device, monkeypatch, case):
-    monkeypatch.setattr(lstm_pool, "_back_end", lambda device: lstm_pool_triton)
+    monkeypatch.setattr(lstm_pool, "back_end", lambda *_: lstm_pool_triton)
     check_lstm_pool(*case[:2], triton_device, case[2])
 
 

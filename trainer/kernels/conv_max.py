@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainer.kernels.back_ends import back_end
+
 
 def conv_max(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: Tensor, bf16: bool = False) -> Tensor:
     """Each filter's largest response in each review, [B, F]. Review b is `tokens[offsets[b]:offsets[b + 1]]`.
@@ -21,16 +23,6 @@ def conv_max(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: T
     return maxima_BF
 
 
-def _back_end(device: torch.device) -> Any:
-    if device.type == "cuda":
-        from trainer.kernels import conv_max_triton
-
-        return conv_max_triton
-    from trainer.kernels import conv_max_cpu
-
-    return conv_max_cpu
-
-
 class _ConvMax(torch.autograd.Function):
     """Only a filter's winning window has a gradient, so backward needs its position and nothing more."""
 
@@ -38,11 +30,11 @@ class _ConvMax(torch.autograd.Function):
     def forward(context: Any, *arguments: Any) -> Any:
         words_VD, filters_KFD, tokens_T, offsets, kind = arguments
         inputs = words_VD.to(kind), filters_KFD.to(kind), tokens_T, offsets
-        maxima_BF, winners_BF = _back_end(inputs[0].device).forward(*inputs)
+        maxima_BF, winners_BF = back_end("conv_max", inputs[0].device).forward(*inputs)
         context.save_for_backward(*inputs, winners_BF)
         return maxima_BF
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
-        back_end = _back_end(gradients[0].device)
-        return *back_end.backward(*context.saved_tensors, gradients[0].contiguous()), None, None, None
+        backward = back_end("conv_max", gradients[0].device).backward
+        return *backward(*context.saved_tensors, gradients[0].contiguous()), None, None, None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainer.kernels import lstm_pool_reference
+from trainer.kernels.back_ends import back_end
 
 MOST_FUSED_UNITS = 32  # on CUDA. Larger LSTMs outgrow most cards' shared memory, and are cuDNN's to run.
 
@@ -27,18 +28,8 @@ def lstm_pool(
     inward, recurrent_NGH, *biases = map(torch.stack, zip(*(lstm.parameters() for lstm in lstms), strict=True))
     gates_VNG = functional.linear(words_VD, inward.flatten(0, 1), (biases[0] + biases[1]).flatten())
     inputs = gates_VNG.unflatten(1, biases[0].shape), recurrent_NGH, queries_NH, tokens_T, offsets
-    pooled_BNH: Tensor = _LstmPool.apply(*inputs, _back_end(words_VD.device), tf32)
+    pooled_BNH: Tensor = _LstmPool.apply(*inputs, back_end("lstm_pool", words_VD.device), tf32)
     return pooled_BNH
-
-
-def _back_end(device: torch.device) -> Any:
-    if device.type == "cuda":
-        from trainer.kernels import lstm_pool_triton
-
-        return lstm_pool_triton
-    from trainer.kernels import lstm_pool_cpu
-
-    return lstm_pool_cpu
 
 
 class _LstmPool(torch.autograd.Function):
