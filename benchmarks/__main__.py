@@ -49,6 +49,7 @@ def main():
     )
     parser.add_argument("--delicious", help="Delicious, prepared as docs/data.md shows; `ctr` is left out without it")
     options = parser.parse_args()
+    options.folder = options.folder.resolve()
     options.folder.mkdir(parents=True, exist_ok=True)
     file, failed = options.folder / f"{options.suite}.json", []
     results = json.loads(file.read_text()) if file.exists() else {}
