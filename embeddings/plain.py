@@ -38,9 +38,13 @@ class PlainTables(Tables):
         if not shard.spec.learnt:
             weights.index_add_(0, ids, grad, alpha=-1)
             return
-        # Sum a repeated id's gradients into one of its places, and leave zero in the others. Unlike
-        # `unique`, this has a fixed shape, so a GPU need not wait for the host.
         places = self._places[shard.spec.key]
+        if grad.is_cuda:
+            from embeddings import adagrad_triton
+
+            adagrad_triton.update(shard, places, ids, grad, self._learning_rate)
+            return
+        # Sum a repeated id's gradients into one of its places, and leave zero in the others.
         places[ids] = torch.arange(len(ids), device=ids.device)
         summed = torch.zeros_like(grad).index_add_(0, places[ids], grad)
         squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1), alpha=1 / shard.spec.stored_dim)

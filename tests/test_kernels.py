@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,9 +13,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from embeddings import adagrad_triton
+from embeddings.plain import PlainTables
+from embeddings.tables import TableSpec
 from sdnet_core.lists import Matrix
 from sdnet_core.scoring.rows import HeadRows, ItemPart
 from sdnet_core.scoring.topk import LeastRating, Limits, top_k
+from tests.support import ROOT
 from trainer.kernels import (
     adam_triton,
     conv_max_cpu,
@@ -121,7 +127,7 @@ def test_lstm_pool_on_a_cpu(lengths, size):
     check_lstm_pool(lengths, size)
 
 
-@pytest.mark.parametrize("case", [([0, 0], 6, False), ([3, 0, 9] * 6, 6, False), ([12, 1], 32, True), ([5], 40, False)])
+@pytest.mark.parametrize("case", [([0, 0], 6, False), ([3, 0, 9] * 6, 6, False), ([12, 1], 32, True), ([5], 40, True)])
 def test_lstm_pool_in_triton(triton_device, monkeypatch, case):
     monkeypatch.setattr(lstm_pool, "back_end", lambda *_: lstm_pool_triton)
     check_lstm_pool(*case[:2], triton_device, case[2])
@@ -144,6 +150,27 @@ def test_adam_in_triton(triton_device):
         adam_triton.update(tensors, 0.02, (0.9, 0.999), 1e-3)
         optimizer.step()
     torch.testing.assert_close(found.cpu(), expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("dim", [1, 6, 16, 130])
+def test_adagrad_in_triton(triton_device, dim):
+    specs, random = [TableSpec("table", "id", 90, dim, init=0.5)], torch.Generator().manual_seed(0)
+    found, expected = (PlainTables(specs, 0.1, torch.device(device)) for device in (triton_device, "cpu"))
+    found.initialise(0), expected.initialise(0)
+    places = torch.zeros(90, dtype=torch.int64, device=triton_device)
+    for count in (150, 3, 0):
+        ids, grad = torch.randint(90, (count,), generator=random), torch.randn(count, dim, generator=random)
+        adagrad_triton.update(found.shards()[0], places, ids.to(triton_device), grad.to(triton_device), 0.1)
+        expected.lookup({"id": ids})["table"].backward(grad)
+    torch.testing.assert_close(found.shards()[0].tensors, expected.shards()[0].tensors, check_device=False)
+
+
+def test_kernels_compile_for_an_h100():
+    """The interpreter accepts code that the compiler refuses."""
+    variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run([sys.executable, "-m", "tests.compiling"], cwd=ROOT, env=variables, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert len(set(done.stdout.splitlines())) == 10
 
 
 @pytest.mark.parametrize("case", ["plain", "all tied", "most seen", "few allowed", "none allowed", "least", "long"])

@@ -13,45 +13,44 @@ from torch import Tensor
 from sdnet_core.dataset import PAD_TOKEN
 
 _DIMS = 64
-_POOL = {"REVIEWS": 4, "POSITIONS": 32, "FILTERS": 128, "num_warps": 4, "num_stages": 2}
-_MODEST = {"HELD": 1, "REVIEWS": 1, "FILTERS": 64, "num_stages": 1}  # for filters too large to stay in shared memory
+_POOL = {"POSITIONS": 32, "FILTERS": 128, "num_warps": 4, "num_stages": 3}
+_MODEST = {"HELD": 1, "FILTERS": 64, "num_stages": 1}  # for filters too large to stay in shared memory
 _SPREAD = {"WORDS": 64, "COLUMNS": 128, "num_warps": 4, "num_stages": 3}
 _SPREAD_PROGRAMS, _WINNERS = 264, 256
 
 
 @triton.jit  # type: ignore[untyped-decorator]
 def _pool(  # type: ignore[no-untyped-def]
-    words, filters, tokens, offsets, maxima, winners, count,
+    words, filters, tokens, offsets, maxima, winners,
     F: tl.constexpr, D: tl.constexpr, K: tl.constexpr, PAD: tl.constexpr, DIMS: tl.constexpr, PIECES: tl.constexpr,
-    HELD: tl.constexpr, REVIEWS: tl.constexpr, POSITIONS: tl.constexpr, FILTERS: tl.constexpr,
+    HELD: tl.constexpr, POSITIONS: tl.constexpr, FILTERS: tl.constexpr,
 ):  # fmt: skip
     """A piece is `DIMS` values at one place of the window. If all are `HELD`, the filters are loaded once."""
     f = tl.program_id(1) * FILTERS + tl.arange(0, FILTERS)
     lane = tl.arange(0, POSITIONS)
-    for turn in range(REVIEWS):
-        review = tl.minimum(tl.program_id(0) * REVIEWS + turn, count - 1).to(tl.int64)  # the last may be done again
-        start = tl.load(offsets + review)
-        length = tl.load(offsets + review + 1) - start
-        last = tl.maximum(length - K, 0)
-        best = tl.full((FILTERS, POSITIONS), float("-inf"), tl.float32)
-        where = tl.zeros((FILTERS, POSITIONS), tl.int32)
-        for first in range(0, last + 1, POSITIONS):
-            position = tl.minimum(first + lane, last)  # spare lanes repeat the last window
-            total = tl.zeros((FILTERS, POSITIONS), tl.float32)
-            for piece in range(PIECES // HELD):
-                for held in tl.static_range(HELD):
-                    k, d = (piece * HELD + held) % K, (piece * HELD + held) // K * DIMS + tl.arange(0, DIMS)
-                    token = tl.load(tokens + start + position + k, mask=position + k < length, other=PAD).to(tl.int64)
-                    vectors_PD = tl.load(words + token[:, None] * D + d[None, :], mask=d[None, :] < D, other=0.0)
-                    is_filter = (f[:, None] < F) & (d[None, :] < D)
-                    filters_FD = tl.load(filters + (k * F + f[:, None]) * D + d[None, :], mask=is_filter, other=0.0)
-                    total = tl.dot(filters_FD, tl.trans(vectors_PD), total, input_precision="ieee")
-            where = tl.where(total > best, first, where)
-            best = tl.maximum(best, total)
-        peak = tl.max(best, axis=1)
-        at = tl.min(tl.where(best == peak[:, None], where + lane[None, :], last), axis=1)
-        tl.store(maxima + review * F + f, peak, mask=f < F)
-        tl.store(winners + review * F + f, at, mask=f < F)
+    review = tl.program_id(0).to(tl.int64)
+    start = tl.load(offsets + review)
+    length = tl.load(offsets + review + 1) - start
+    last = tl.maximum(length - K, 0)
+    best = tl.full((FILTERS, POSITIONS), float("-inf"), tl.float32)
+    where = tl.zeros((FILTERS, POSITIONS), tl.int32)
+    for first in range(0, last + 1, POSITIONS):
+        position = tl.minimum(first + lane, last)  # spare lanes repeat the last window
+        total = tl.zeros((FILTERS, POSITIONS), tl.float32)
+        for piece in range(PIECES // HELD):
+            for held in tl.static_range(HELD):
+                k, d = (piece * HELD + held) % K, (piece * HELD + held) // K * DIMS + tl.arange(0, DIMS)
+                token = tl.load(tokens + start + position + k, mask=position + k < length, other=PAD).to(tl.int64)
+                vectors_PD = tl.load(words + token[:, None] * D + d[None, :], mask=d[None, :] < D, other=0.0)
+                is_filter = (f[:, None] < F) & (d[None, :] < D)
+                filters_FD = tl.load(filters + (k * F + f[:, None]) * D + d[None, :], mask=is_filter, other=0.0)
+                total = tl.dot(filters_FD, tl.trans(vectors_PD), total, input_precision="ieee")
+        where = tl.where(total > best, first, where)
+        best = tl.maximum(best, total)
+    peak = tl.max(best, axis=1)
+    at = tl.min(tl.where(best == peak[:, None], where + lane[None, :], last), axis=1)
+    tl.store(maxima + review * F + f, peak, mask=f < F)
+    tl.store(winners + review * F + f, at, mask=f < F)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -97,9 +96,9 @@ def forward(words_VD: Tensor, filters_KFD: Tensor, tokens_T: Tensor, offsets: Te
     winners = torch.empty_like(maxima, dtype=torch.int32)
     pieces = window * triton.cdiv(dim, _DIMS)
     tiling = _POOL | ({"HELD": pieces} if words_VD.dtype == torch.bfloat16 and pieces <= 4 else _MODEST)
-    _pool[triton.cdiv(len(maxima), tiling["REVIEWS"]), triton.cdiv(count, tiling["FILTERS"])](
+    _pool[len(maxima), triton.cdiv(count, tiling["FILTERS"])](
         words_VD.contiguous(), filters_KFD.contiguous(), _never_empty(tokens_T), offsets, maxima, winners,
-        len(maxima), count, dim, window, PAD_TOKEN, _DIMS, pieces, **tiling,
+        count, dim, window, PAD_TOKEN, _DIMS, pieces, **tiling,
     )  # fmt: skip
     return maxima, winners
 

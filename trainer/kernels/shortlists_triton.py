@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _GROUPS, _DIMS = 128, 64
-_MAXIMA = {"USERS": 128, "num_warps": 8, "num_stages": 3}
+_MAXIMA = {"USERS": 64, "num_warps": 4, "num_stages": 3}
 _MEMBERS = 1024
 _NO_SCORE = -(2.0**100)
 
