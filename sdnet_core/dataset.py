@@ -98,6 +98,7 @@ def write_dataset_part(output: Output, name: str, number: int, rows: pa.Table, b
     options: dict[str, Any] = {"row_group_size": block_rows} if "rating" in schema.names else {}
     if name == "train":  # a block has too many distinct words for a dictionary to pay
         options |= {"use_dictionary": ["rating"], "column_encoding": {"tokens.list.element": "BYTE_STREAM_SPLIT"}}
+        options["compression"] = "lz4"  # larger than zstd, but a GPU waits for this table to be decoded
     return write_table_part(output.location, f"{output.data}/{name}/{part_name(number)}", table, **options)
 
 

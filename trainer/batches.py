@@ -58,12 +58,15 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class _Block:
-    rows: pa.Table
-    first_row: int
-    first_position: int
-    shuffle: Ints
-    """The row at each of its positions."""
+class _Load:
+    """Blocks that were read together. Work on each block alone would hold the GIL for longer than a GPU can wait."""
+
+    firsts: Ints
+    """Each block's first position."""
+    sizes: Ints
+    columns: dict[str, Array]
+    """By position: row, user, item, rating; and the start and length of the review in `tokens`."""
+    tokens: Array
 
 
 class Rows:
@@ -90,21 +93,21 @@ class Rows:
 
         Columns: row, user, item, rating, tokens; and review_user and review_item, whose review that is.
         """
-        starts, tables = self._blocks.starts, []
-        blocks = np.flatnonzero((starts < stop) & (starts + self._blocks.sizes > start)).tolist()
-        for block, rows in self._blocks.read(blocks).items():
-            reviews = self._reviews(block, rows)
-            tokens = reviews["tokens"] if self._max_tokens else pa.nulls(len(rows), _TOKENS)
-            own = {name: rows[name] for name in ("user", "item", "rating")}
-            own["tokens"] = pc.list_slice(tokens.fill_null([]), 0, max(1, self._max_tokens)).cast(_TOKENS)
-            own |= {"review_user": reviews["user"], "review_item": reviews["item"]}
-            tables.append(pa.table(own | {"row": starts[block] + np.arange(len(rows))}))
-        first = int(starts[blocks[0]])
-        return pa.concat_tables(tables)[start - first : stop - first]
+        starts = self._blocks.starts
+        blocks = np.flatnonzero((starts < stop) & (starts + self._blocks.sizes > start))
+        rows, wanted = self._blocks.read(blocks), slice(start - starts[blocks[0]], stop - starts[blocks[0]])
+        reviews = rows.take(self._reviews(blocks)[wanted]) if self._shuffle_reviews else rows[wanted]
+        tokens = reviews["tokens"] if self._max_tokens else pa.nulls(len(reviews), _TOKENS)
+        own = {name: rows[wanted][name] for name in ("user", "item", "rating")}
+        own["tokens"] = pc.list_slice(tokens.fill_null([]), 0, max(1, self._max_tokens)).cast(_TOKENS)
+        own |= {"review_user": reviews["user"], "review_item": reviews["item"]}
+        return pa.table(own | {"row": start + np.arange(len(reviews))})
 
-    def _reviews(self, block: int, rows: pa.Table) -> pa.Table:
-        """Whose review each row gets. A block is a random sample, so its rows have nothing in common."""
-        return rows.take(np.random.default_rng(block).permutation(len(rows))) if self._shuffle_reviews else rows
+    def _reviews(self, blocks: Ints) -> Ints:
+        """Whose review each row gets, when shuffled. A block is a random sample, so its rows have nothing in common."""
+        sizes = self._blocks.stored_sizes[blocks]
+        orders = [np.random.default_rng(block).permutation(size) for block, size in zip(blocks, sizes, strict=True)]
+        return np.concatenate(orders) + np.repeat(sizes.cumsum() - sizes, sizes)
 
     def batches(self, batch_size: int, seed: int = 0, epoch: int = 0, first_step: int = 0) -> Iterator[Batch]:
         """This worker's share of an epoch. Over all workers, each row comes exactly once."""
@@ -112,37 +115,41 @@ class Rows:
         order = np.random.default_rng([seed, epoch]).permutation(len(self._blocks.sizes))
         ends = np.cumsum(self._blocks.sizes[order])
 
-        def load(places: list[int]) -> dict[int, _Block]:
-            loaded = {}
-            for place, (block, rows) in zip(places, self._blocks.read(order[places].tolist()).items(), strict=True):
-                if self._shuffle_reviews and self._max_tokens:
-                    rows = rows.drop_columns("tokens").append_column("tokens", self._reviews(block, rows)["tokens"])
-                size = self._blocks.sizes[block]
-                shuffle = np.random.default_rng([seed, epoch, block, 1]).permutation(size)
-                loaded[place] = _Block(rows, self._blocks.starts[block], ends[place] - size, shuffle)
-            return loaded
-
-        def fetch(steps: range, loads: dict[int, Future[dict[int, _Block]]]) -> list[Batch]:
-            blocks = [loaded.result()[place] for place, loaded in loads.items()]
-            return self._chunk(blocks, lanes.positions(steps), lanes.global_rows(steps))
+        def fetch(steps: range, loads: list[Future[_Load]]) -> list[Batch]:
+            return self._chunk([load.result() for load in loads], lanes.positions(steps), lanes.global_rows(steps))
 
         chunk_rows, ahead = _CHUNKS[self._runtime.device.type]
         remaining, step = range(first_step, lanes.steps), max(1, chunk_rows // lanes.width)
         with ThreadPoolExecutor(2 * ahead) as pool:  # tasks start in order, so none waits for one that cannot
             coming: deque[Future[list[Batch]]] = deque()
-            loads: dict[int, Future[dict[int, _Block]]] = {}
+            loads: dict[int, Future[_Load]] = {}
             for steps in (remaining[start : start + step] for start in range(0, len(remaining), step)):
                 places = lanes.places(steps, ends)
-                loaded = pool.submit(load, [place for place in places if place not in loads])
-                loads = {place: loads.get(place, loaded) for place in places}
+                if new := [place for place in places if place not in loads]:
+                    loads |= dict.fromkeys(new, pool.submit(self._load, order[new], ends[new], seed, epoch))
+                loads = {place: loads[place] for place in places}
                 ready = coming.popleft().result() if len(coming) == ahead else []
-                coming.append(pool.submit(fetch, steps, loads))
+                coming.append(pool.submit(fetch, steps, list(dict.fromkeys(loads.values()))))
                 yield from ready
             while coming:
                 yield from coming.popleft().result()
 
-    def _chunk(self, blocks: list[_Block], positions: Ints, global_rows: Ints) -> list[Batch]:
-        """A batch for each row of `positions`, from the blocks that they lie in, in order."""
+    def _load(self, blocks: Ints, ends: Ints, seed: int, epoch: int) -> _Load:
+        table, sizes = self._blocks.read(blocks).combine_chunks(), self._blocks.sizes[blocks]
+        pairs, stored = zip(blocks.tolist(), sizes.tolist(), strict=True), self._blocks.stored_sizes[blocks]
+        within = np.concatenate([np.random.default_rng([seed, epoch, n, 1]).permutation(size) for n, size in pairs])
+        source, tokens = within + np.repeat(stored.cumsum() - stored, sizes), np.zeros(0, np.int32)
+        columns = {name: table[name].to_numpy()[source] for name in ("user", "item", "rating")}
+        columns["row"] = within + np.repeat(self._blocks.starts[blocks], sizes)
+        if self._max_tokens:
+            reviews = table["tokens"].chunk(0)
+            tokens, edges = reviews.values.to_numpy(), reviews.offsets.to_numpy()
+            source = self._reviews(blocks)[source] if self._shuffle_reviews else source
+            columns |= {"start": edges[source], "length": np.diff(edges).clip(max=self._max_tokens)[source]}
+        return _Load(ends - sizes, sizes, columns, tokens)
+
+    def _chunk(self, loads: list[_Load], positions: Ints, global_rows: Ints) -> list[Batch]:
+        """A batch for each row of `positions`, from the loads that they lie in."""
         device, is_real = self._runtime.device, positions < self.count
         ids, values = (
             staging((3, *positions.shape), np.int64, device),
@@ -150,38 +157,38 @@ class Rows:
         )
         offsets, tokens = staging((len(positions), positions.shape[1] + 1), np.int32, device), np.zeros(0, np.int32)
         offsets[:] = 0
-        if blocks:
-            table = pa.concat_tables([block.rows for block in blocks]).combine_chunks()
-            source, ids[0] = _find(blocks, np.where(is_real, positions, blocks[0].first_position))
-            ids[1], ids[2], values[0] = (table[name].to_numpy()[source] for name in ("user", "item", "rating"))
+        if loads:
+            at = _find(loads, np.where(is_real, positions, loads[0].firsts[0]))
+            found = {name: np.concatenate([load.columns[name] for load in loads])[at] for name in loads[0].columns}
+            ids[0], ids[1], ids[2], values[0] = (found[name] for name in ("row", "user", "item", "rating"))
             values[1] = self._runtime.workers / global_rows[:, None]
             if self._max_tokens:
-                reviews = table["tokens"].chunk(0)
-                edges = reviews.offsets.to_numpy()
-                lengths = np.diff(edges).clip(max=self._max_tokens)[source] * is_real
+                lengths, stop = found["length"] * is_real, 0
                 offsets[:, 1:], tokens = lengths.cumsum(1), staging((lengths.sum(),), np.int32, device)
-                _pack(reviews.values.to_numpy(), edges[source].ravel(), lengths.ravel(), tokens)
+                for load in loads:
+                    first, stop = stop, stop + load.sizes.sum()
+                    _pack(load.tokens, first, stop, at.ravel(), found["start"].ravel(), lengths.ravel(), tokens)
         ids[:, ~is_real] = values[:, ~is_real] = 0
         there = uploaded([ids, values, tokens, offsets], device)
         fields = zip(*there[0], *there[1], there[2].split(offsets[:, -1].tolist()), there[3], strict=True)
         return [Batch(rows, self._max_tokens, *own) for rows, own in zip(global_rows.tolist(), fields, strict=True)]
 
 
-def _find(blocks: list[_Block], positions: Ints) -> tuple[Ints, Ints]:
-    """Where each position's row is in the blocks joined, and its number in the dataset."""
-    sizes = np.array([(len(b.rows), len(b.shuffle)) for b in blocks]).T
-    joined, shuffled = sizes.cumsum(1) - sizes
-    first_row, first_position = np.array([(b.first_row, b.first_position) for b in blocks]).T
-    which = first_position.searchsorted(positions, "right") - 1
-    within = np.concatenate([b.shuffle for b in blocks])[(shuffled - first_position)[which] + positions]
-    return joined[which] + within, first_row[which] + within
+def _find(loads: list[_Load], positions: Ints) -> Ints:
+    """Where each position is in the loads' columns, joined."""
+    firsts, sizes = np.concatenate([(load.firsts, load.sizes) for load in loads], axis=1)
+    order = firsts.argsort()
+    shifts = (sizes.cumsum() - sizes - firsts)[order]
+    return np.asarray(positions + shifts[firsts[order].searchsorted(positions, "right") - 1])
 
 
 @compiled()
-def _pack(tokens: Array, starts: Array, lengths: Array, packed: Array) -> None:
+def _pack(tokens: Array, first: int, stop: int, at: Ints, starts: Array, lengths: Array, packed: Array) -> None:
+    """Reviews go end to end. This copies those of one load: the ones found from `first` to `stop`."""
     end = 0
-    for n in range(len(starts)):
-        review, room = tokens[starts[n] :], packed[end:]
-        for at in range(lengths[n]):
-            room[at] = review[at]
+    for n in range(len(at)):
+        if first <= at[n] < stop:
+            review, room = tokens[starts[n] :], packed[end:]
+            for place in range(lengths[n]):
+                room[place] = review[place]
         end += lengths[n]

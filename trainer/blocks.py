@@ -1,5 +1,6 @@
 """A dataset's Parquet row groups, or blocks: the unit in which training reads and shuffles."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,8 +10,11 @@ import pyarrow.dataset as ds
 
 from sdnet_core.dataset import SCHEMAS, Dataset
 from sdnet_core.errors import SDNetError
+from sdnet_core.storage import Location
+from trainer.lanes import Ints
 
 _FORMAT = ds.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
+_FOOTERS = 512  # kept once parsed
 
 
 class Blocks:
@@ -22,18 +26,19 @@ class Blocks:
         files = [file for part in parts for file in tables[part]]
         self._untexted = {file.path for part in parts if with_text and part != "train" for file in tables[part]}
         self._groups = [(file, group) for file in files for group in range(math.ceil(file.rows / size))]
-        self._stored_sizes = np.array([min(size, file.rows - group * size) for file, group in self._groups], np.int64)
-        self.starts, self.sizes = np.cumsum(self._stored_sizes) - self._stored_sizes, self._stored_sizes
+        self.stored_sizes = np.array([min(size, file.rows - group * size) for file, group in self._groups], np.int64)
+        self.starts, self.sizes = np.cumsum(self.stored_sizes) - self.stored_sizes, self.stored_sizes
         if limit is not None:
             self.starts = self.starts[self.starts < limit]
             self.sizes = np.minimum(self.sizes[: len(self.starts)], limit - self.starts)
+        self._file = functools.lru_cache(_FOOTERS)(functools.partial(_opened, dataset.location))
 
-    def read(self, blocks: Sequence[int]) -> dict[int, pa.Table]:
-        """Each one whole. A held-out row's tokens are null. Arrow decodes them side by side, free of the GIL."""
-        groups, sizes = [self._groups[block] for block in blocks], self._stored_sizes[list(blocks)]
+    def read(self, blocks: Ints) -> pa.Table:
+        """Each one whole, in turn. A held-out row's tokens are null. Arrow decodes them side by side."""
+        groups, sizes = [self._groups[block] for block in blocks], self.stored_sizes[blocks]
         try:
-            with self._dataset.location.access("read") as (store, root):
-                pieces = [_FORMAT.make_fragment(f"{root}/{file.path}", store, row_groups=[n]) for file, n in groups]
+            with self._dataset.location.access("read") as (store, _):
+                pieces = [self._file(file.path).subset(row_group_ids=[n]) for file, n in groups]
                 found = ds.FileSystemDataset(pieces, self._schema, _FORMAT, store)
                 table = found.to_table(fragment_readahead=max(1, len(pieces)))
             # No checksum covers a file's footer, and Arrow reads a column whose name is damaged as nulls.
@@ -44,5 +49,11 @@ class Blocks:
             for file, _ in groups:
                 self._dataset.read_bytes(file)  # its checksum tells a corrupt file from a failed read
             raise
-        places = zip(blocks, (sizes.cumsum() - sizes).tolist(), sizes.tolist(), strict=True)
-        return {block: table.slice(first, size) for block, first, size in places}
+        return table
+
+
+def _opened(dataset: Location, path: str) -> ds.ParquetFileFragment:
+    with dataset.access("read") as (store, root):
+        file = _FORMAT.make_fragment(f"{root}/{path}", store)
+        file.ensure_complete_metadata()
+    return file
