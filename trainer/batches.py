@@ -107,7 +107,7 @@ class Rows:
         """Whose review each row gets, when shuffled. A block is a random sample, so its rows have nothing in common."""
         sizes = self._blocks.stored_sizes[blocks]
         orders = [np.random.default_rng(block).permutation(size) for block, size in zip(blocks, sizes, strict=True)]
-        return np.concatenate(orders) + np.repeat(sizes.cumsum() - sizes, sizes)
+        return np.asarray(np.concatenate(orders) + np.repeat(sizes.cumsum() - sizes, sizes))
 
     def batches(self, batch_size: int, seed: int = 0, epoch: int = 0, first_step: int = 0) -> Iterator[Batch]:
         """This worker's share of an epoch. Over all workers, each row comes exactly once."""

@@ -34,7 +34,7 @@ def _start(  # type: ignore[no-untyped-def]
     return review * tl.num_programs(0) + n, place < count, start, length, weights, query
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _tanh(x):  # type: ignore[no-untyped-def]
     return 2 * tl.sigmoid(2 * x) - 1
 
