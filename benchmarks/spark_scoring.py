@@ -32,7 +32,7 @@ from sdnet_core.stored import PARQUET_OPTIONS, by_table
 from spark_jobs.session import spark_session
 
 RANK, K, PART_ROWS = 16, 10, 65_536
-BLOCK_SIZES, TUNING_USERS = (256, 1024, 4096, 16_384), 4096
+BLOCK_SIZES, TUNING_USERS = (1024, 4096, 16_384, 65_536), 4096
 
 
 def random_model(out, users, items):

@@ -37,7 +37,8 @@ class TrainSettings(Settings, frozen=True):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is a GPU if there is one."""
     precision: Literal["bf16", "fp32"] = "bf16"
-    """Of the teacher's products on CUDA, where `bf16` means TF32 for the LSTM. A CPU always uses fp32."""
+    """Of the teacher's products on CUDA; a CPU always uses fp32. For the LSTM `bf16` means TF32, and with `dim` above
+    16 torch's own cuDNN setting decides."""
     cuda_graphs: bool = True
     """Without `--workers`, replay each rating step of SDNet, `mf` and `pmf` from a CUDA graph."""
     sharding: Sharding = "auto"
