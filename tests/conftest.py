@@ -1,4 +1,5 @@
 import os
+import signal
 
 import trainer  # noqa: F401  # isort: skip  # before torch, whose OpenMP it sets up
 
@@ -19,6 +20,7 @@ if not torch.cuda.is_available():
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 os.environ.pop("RAY_ADDRESS", None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as would its children
 # No test's JVM lives long enough to repay the optimising compiler's work.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
