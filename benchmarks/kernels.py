@@ -2,8 +2,8 @@
 
     python -m benchmarks.kernels [--device cuda]
 
-The best rates are those of a large matrix product (float32 on a CPU, bfloat16 on a GPU) and of a large copy. The
-operations are the multiplications and additions that the kernel's method needs; each input and output counts once.
+The best rates are those of a large copy, and of a CPU's float32 multiply-adds or a GPU's large bfloat16 matrix product.
+The operations are the multiplications and additions that the kernel's method needs; each input and output counts once.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks import top_k
+from benchmarks import peak, top_k
 from benchmarks.measure import median_seconds, report
 from sdnet.planted import planted_reviews
 from trainer.kernels.conv_max import conv_max
@@ -35,13 +35,12 @@ def timed(work, device):
 
 def best_rates(device):
     """Operations, and bytes read and written, in a second."""
-    size, kind = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
-    left, right, product = torch.randn(3, size, size, dtype=kind, device=device)
     source, target = torch.rand(2, 1 << 27, device=device)
-    times = [timed(lambda: torch.mm(left, right, out=product), device)]
-    if device == "cpu":  # torch's BLAS leaves some makers' widest vectors unused
-        times.append(timed(lambda: np.matmul(left.numpy(), right.numpy(), out=product.numpy()), device))
-    return 2 * size**3 / min(times), 2 * source.nbytes / timed(lambda: target.copy_(source), device)
+    copying = 2 * source.nbytes / timed(lambda: target.copy_(source), device)
+    if device == "cpu":
+        return peak.operations_a_second(), copying
+    left, right, product = torch.randn(3, 8192, 8192, dtype=torch.bfloat16, device=device)
+    return 2 * len(left) ** 3 / timed(lambda: torch.mm(left, right, out=product), device), copying
 
 
 def training_kernels(device):
