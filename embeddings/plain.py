@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from embeddings.tables import ADAGRAD_EPS, Bags, Shard, Tables, TableSpec
+from embeddings.tables import ADAGRAD_EPS, Shard, Tables, TableSpec
 
 
 class PlainTables(Tables):
@@ -20,14 +19,10 @@ class PlainTables(Tables):
     def shards(self) -> list[Shard]:
         return self._shards
 
-    def lookup(self, ids: Mapping[str, Tensor | Bags]) -> dict[str, Tensor]:
+    def lookup(self, ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {s.spec.name: self._rows(s, ids[s.spec.key]) for s in self._shards if s.spec.key in ids}
 
-    def _rows(self, shard: Shard, ids: Tensor | Bags) -> Tensor:
-        if isinstance(ids, Bags):
-            rows = self._rows(shard, ids.ids)
-            starts = ids.lengths.cumsum(0) - ids.lengths
-            return functional.embedding_bag(torch.arange(len(rows), device=rows.device), rows, starts, mode="sum")
+    def _rows(self, shard: Shard, ids: Tensor) -> Tensor:
         rows = shard.tensors["weights"].index_select(0, ids)
         if torch.is_grad_enabled():
             rows.requires_grad_().register_hook(functools.partial(self._update, shard, ids))

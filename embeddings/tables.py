@@ -36,14 +36,6 @@ class TableSpec:
 
 
 @dataclass(frozen=True)
-class Bags:
-    """Ids whose rows are summed: bag n is the next `lengths[n]` of `ids`."""
-
-    ids: Tensor
-    lengths: Tensor
-
-
-@dataclass(frozen=True)
 class Shard:
     """This worker's rows of one table, from row `start`. The tensors are the live ones."""
 
@@ -65,7 +57,7 @@ class Tables(ABC):
         self._workers = workers
 
     @abstractmethod
-    def lookup(self, ids: Mapping[str, Tensor | Bags]) -> dict[str, Tensor]:
+    def lookup(self, ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """[batch, dim] by table name, for each table whose key is given."""
 
     @abstractmethod

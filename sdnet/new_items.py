@@ -26,7 +26,7 @@ from spark_jobs.readers.source import Source
 from trainer.models.registry import MODELS
 from trainer.models.text import grouping
 from trainer.runs import has_progress, other_runs
-from trainer.teachers import TEACHER, VOCABULARY, read_teacher, read_vocabulary
+from trainer.teachers import VOCABULARY, read_teacher, read_vocabulary, teacher_file
 
 
 def add_items(model: PathLike, items: Any, out: PathLike, overwrite: bool, settings: Mapping[str, Any]) -> StoredModel:
@@ -104,10 +104,12 @@ def _write(
             written += write_head_rows(output, f"{head}/items", n, part.dense, part.words)
     for unchanged in model.manifest.tables.keys() - dict(written).keys():
         written += _copy(model, unchanged, output)
-    for name in (TEACHER, VOCABULARY):  # so that more items can be added to the copy
-        (output.location / TRAINING / output.token / name).write((model.run_folder / name).read())
     first_ids = model.manifest.first_ids | {"items": every["item_id"].take(order[::size]).to_pylist()}
-    return msgspec.structs.replace(model.manifest, tables=by_table(written), first_ids=first_ids, run=output.token)
+    manifest = msgspec.structs.replace(model.manifest, tables=by_table(written), first_ids=first_ids, run=output.token)
+    # With these, more items can be added to the copy.
+    for name, copy in {teacher_file(model.manifest): teacher_file(manifest), VOCABULARY: VOCABULARY}.items():
+        (output.location / TRAINING / output.token / copy).write((model.run_folder / name).read())
+    return manifest
 
 
 def _copy(model: StoredModel, table: str, output: Output) -> Iterator[tuple[str, Part]]:

@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import sdnet
+from sdnet_core.model import StoredModel
 from tests.support import ROOT
+from trainer.teachers import read_teacher
 
 FIXTURES = ROOT / "tests/format-1"
 MODELS = {"sdnet": "reviews", "hybrid": "adoptions", "ctr-dae": "adoptions"}
@@ -25,6 +27,7 @@ def test_a_stored_model_gives_its_stored_scores(name):
     assert sdnet.info(FIXTURES / f"{name}-scores")["rows"] == len(found)
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-5)
     assert sdnet.evaluate(FIXTURES / name, FIXTURES / MODELS[name])["same_dataset"]
+    assert read_teacher(StoredModel.open(FIXTURES / name), "preference")
 
 
 @pytest.mark.parametrize("name", MODELS)

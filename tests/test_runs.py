@@ -10,6 +10,7 @@ import subprocess
 import sys
 import uuid
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -18,11 +19,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sdnet
 from sdnet.planted import planted_reviews, write_dataset
 from sdnet_core import environment
+from sdnet_core.model import StoredModel
 from sdnet_core.source import source_zip
 from sdnet_core.storage import Location
 from spark_jobs.readers.files import list_files
 from tests.faults import Killed, kill_at
 from tests.support import SMALL, command, dataset_of, fingerprint, flags, free_port, start, wait_for
+from trainer.teachers import read_teacher
 
 LONG = SMALL | {"epochs": 4, "patience": 0, "batch_size": 32, "checkpoint_seconds": 0}
 
@@ -180,6 +183,24 @@ def test_a_model_keeps_its_checkpoints_until_its_continuation_is_whole(dataset, 
     assert checkpoints(out) == ["00004", "00004"]
 
 
+def test_a_model_keeps_its_teacher_until_its_continuation_is_whole(dataset, tmp_path):
+    def teacher(out):
+        return read_teacher(StoredModel.open(out), "rating")["discriminator.weight"].tolist()
+
+    settings = SMALL | {"heads": "rating", "preset": "paper", "epochs": 2, "checkpoint_seconds": 0}
+    sdnet.train(dataset, first := tmp_path / "first", **settings | {"epochs": 1})
+    sdnet.train(dataset, whole := shutil.copytree(first, tmp_path / "whole"), **settings)
+    expected = {fingerprint(out)[0]: teacher(out) for out in (first, whole)}
+    assert teacher(first) != teacher(whole) and len(list(whole.glob("training/*/teacher-*"))) == 1
+    for point in itertools.count():
+        out = shutil.copytree(first, tmp_path / str(point))
+        with suppress(Killed), kill_at(point):
+            sdnet.train(dataset, out, **settings)
+        assert teacher(out) == expected[fingerprint(out)[0]]
+        if fingerprint(out) == fingerprint(whole):
+            break
+
+
 def test_of_two_unfinished_runs_the_matching_one_resumes(dataset, model, tmp_path, capsys):
     for count, seed in enumerate((1, 2), 1):
         has_saved = lambda count=count: len(checkpoints(tmp_path)) == count  # noqa: E731
@@ -254,7 +275,9 @@ def test_early_stopping_logs_and_what_is_kept(dataset, tmp_path):
     assert {"loss/user_item", "loss/review", "loss/gan", "loss/link", "loss/orthogonality"} < set(
         logs.Tags()["scalars"]
     )
-    assert {"teacher.safetensors", "vocabulary.parquet"} < {file.name for file in run.iterdir()}
+    assert {f"teacher-{fingerprint(tmp_path / 'm')[0]}.safetensors", "vocabulary.parquet"} < {
+        file.name for file in run.iterdir()
+    }
     assert [sdnet.info(c)["epochs"] for c in sorted((run / "checkpoints/rating").iterdir())] == [
         len(errors) - 2,
         len(errors),

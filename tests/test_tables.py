@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from embeddings.plain import PlainTables
-from embeddings.tables import Bags, TableSpec
+from embeddings.tables import TableSpec
 from sdnet import SDNetError
 from tests.gloo import on_workers
 
 SPECS = [
     TableSpec("wide", "user", 11, 8, init=0.5),
     TableSpec("odd", "user", 11, 3, init=0.5),
-    TableSpec("pooled", "items", 2, 4, init=0.5),  # fewer rows than workers
+    TableSpec("few", "items", 2, 4, init=0.5),  # fewer rows than workers
     TableSpec("state", "user", 11, 2, learnt=False),
 ]
 CPU = torch.device("cpu")
@@ -24,17 +24,16 @@ def take_steps(tables, rank=0, workers=1):
     tables.initialise(seed=7)
     random, mine = torch.Generator().manual_seed(0), slice(rank * 12 // workers, (rank + 1) * 12 // workers)
     for _ in range(4):
-        user, lengths = torch.randint(11, (12,), generator=random), torch.randint(4, (12,), generator=random)
-        bags = torch.randint(2, (lengths.sum(),), generator=random).split(lengths.tolist())
-        rows = tables.lookup({"user": user[mine], "items": Bags(torch.cat(bags[mine]), lengths[mine])})
-        loss = ((rows["wide"][:, :4] * rows["pooled"]).sum(1) + rows["odd"].sum(1) - 1).square().mean()
+        user, items = torch.randint(11, (12,), generator=random), torch.randint(2, (12,), generator=random)
+        rows = tables.lookup({"user": user[mine], "items": items[mine]})
+        loss = ((rows["wide"][:, :4] * rows["few"]).sum(1) + rows["odd"].sum(1) - 1).square().mean()
         (loss + tables.addition(rows["state"], rows["odd"][:, :2])).backward()
 
 
 def test_plain_tables_follow_row_wise_adagrad_and_add_to_state():
     tables = PlainTables(SPECS, 0.1, CPU)
     tables.initialise(seed=1)
-    wide, _, pooled, state = (shard.tensors["weights"] for shard in tables.shards())
+    wide, _, _, state = (shard.tensors["weights"] for shard in tables.shards())
     expected, squares, user = wide.clone().requires_grad_(), torch.zeros(11, 1), torch.tensor([3, 5, 3, 3])
     for _ in range(3):
         rows = tables.lookup({"user": user})
@@ -44,8 +43,6 @@ def test_plain_tables_follow_row_wise_adagrad_and_add_to_state():
         expected.data -= 0.1 * grad / (squares.sqrt() + 1e-8)
     torch.testing.assert_close(wide, expected.data)
     assert state[:, 0].tolist() == (3 * user.bincount(minlength=11)).tolist()
-    found = tables.lookup({"items": Bags(torch.tensor([0, 1, 1]), torch.tensor([0, 3]))})["pooled"]
-    torch.testing.assert_close(found, torch.stack([torch.zeros(4), pooled[0] + 2 * pooled[1]]))
 
 
 def compare_on_worker(runtime):

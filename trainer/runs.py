@@ -18,7 +18,7 @@ from trainer.checkpoints import latest_name
 from trainer.models.base import Model
 from trainer.models.registry import MODELS
 from trainer.settings import TrainSettings
-from trainer.teachers import read_checkpoint
+from trainer.teachers import TEACHER, read_checkpoint, teacher_file
 
 CHECKPOINTS, REFIT = "checkpoints", "refit-"
 _RECORD = "run.json"
@@ -88,10 +88,12 @@ class Run:
     def folder(self) -> Location:
         return self.output.location / TRAINING / self.name
 
-    def superseded(self, fits: Iterable[Fit]) -> Iterator[Location]:
+    def superseded(self, manifest: ModelManifest) -> Iterator[Location]:
         """What the finished model makes needless. Each folder loses first the file that would let it be resumed."""
-        needed = _checkpoints_of(self.folder, fits)
+        needed = _checkpoints_of(self.folder, manifest.training.values())
         for stage in self.folder.children():
+            if stage.name.startswith(TEACHER) and stage.name != teacher_file(manifest):
+                yield stage
             for head in stage.children() if stage.name.startswith((CHECKPOINTS, REFIT)) else []:
                 latest = latest_name(head) if stage.name == CHECKPOINTS else None  # more epochs go on from it
                 for checkpoint in head.children():

@@ -7,11 +7,16 @@ from torch import Tensor
 
 from sdnet_core.checkpoint import Checkpoint
 from sdnet_core.errors import SDNetError
-from sdnet_core.model import StoredModel
+from sdnet_core.model import ModelManifest, StoredModel
 from sdnet_core.storage import Location
 from sdnet_core.stored import corrupt
 
-TEACHER, VOCABULARY = "teacher.safetensors", "vocabulary.parquet"
+TEACHER, VOCABULARY = "teacher-", "vocabulary.parquet"
+
+
+def teacher_file(manifest: ModelManifest) -> str:
+    """Named for its model, so that a run that goes on leaves the served model's teacher as it is."""
+    return f"{TEACHER}{manifest.fingerprint}.safetensors"
 
 
 def require_training(model: StoredModel) -> Location:
@@ -38,7 +43,7 @@ def read_vocabulary(model: StoredModel) -> pa.Array:
 
 
 def read_teacher(model: StoredModel, head: str) -> dict[str, Tensor]:
-    file = require_training(model) / TEACHER
+    file = require_training(model) / teacher_file(model.manifest)
     try:
         return within(safetensors.torch.load(file.read()), head)
     except safetensors.SafetensorError as error:

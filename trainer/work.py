@@ -20,7 +20,7 @@ from trainer.loop import fit
 from trainer.models.base import Job, Model
 from trainer.runs import CHECKPOINTS, REFIT, Run
 from trainer.runtime import Runtime
-from trainer.teachers import TEACHER, VOCABULARY
+from trainer.teachers import VOCABULARY, teacher_file
 from trainer.tensors import write_tensors
 from trainer.validation import metric_of
 
@@ -56,10 +56,6 @@ def work(run: Run, runtime: Runtime) -> None:
     tables, first_ids = export_ids(run.dataset, run.output, runtime)
     if runtime.rank:
         return
-    run.output.check_held()
-    teachers = {f"{name}.{key}": tensor for name, own in learnt.items() for key, tensor in own.teacher.items()}
-    write_tensors(run.folder, TEACHER, teachers)
-    (run.folder / VOCABULARY).write(run.dataset.read_bytes(dataset.tables["vocabulary"][0]))
     manifest = ModelManifest(
         source=dataset.fingerprint,
         settings=run.recipe.settings.as_dict(),
@@ -72,7 +68,11 @@ def work(run: Run, runtime: Runtime) -> None:
         run=run.name,
         training={name: own.fit for name, own in learnt.items()},
     )
-    run.output.commit(manifest, run.superseded(manifest.training.values()))
+    run.output.check_held()
+    teachers = {f"{name}.{key}": tensor for name, own in learnt.items() for key, tensor in own.teacher.items()}
+    write_tensors(run.folder, teacher_file(manifest), teachers)
+    (run.folder / VOCABULARY).write(run.dataset.read_bytes(dataset.tables["vocabulary"][0]))
+    run.output.commit(manifest, run.superseded(manifest))
 
 
 def _learn(name: str, kind: type[Model[Any]], run: Run, runtime: Runtime) -> _Learnt:

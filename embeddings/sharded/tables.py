@@ -18,7 +18,7 @@ from torchrec.optim import RowWiseAdagrad
 from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
 from embeddings.sharded.plan import Hardware, describe_plan, make_plan, meta_collection
-from embeddings.tables import ADAGRAD_EPS, Bags, Shard, Sharding, Tables, TableSpec
+from embeddings.tables import ADAGRAD_EPS, Shard, Sharding, Tables, TableSpec
 
 
 class ShardedTables(Tables):
@@ -47,9 +47,8 @@ class ShardedTables(Tables):
         ]
         self._shards = [shard for collection in self._collections for shard in collection.shards()]
 
-    def lookup(self, ids: Mapping[str, Tensor | Bags]) -> dict[str, Tensor]:
-        bags = {key: of if isinstance(of, Bags) else Bags(of, torch.ones_like(of)) for key, of in ids.items()}
-        return {name: rows for collection in self._collections for name, rows in collection.lookup(bags).items()}
+    def lookup(self, ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: rows for collection in self._collections for name, rows in collection.lookup(ids).items()}
 
     def shards(self) -> list[Shard]:
         return self._shards
@@ -60,16 +59,14 @@ class _Collection:
     specs: list[TableSpec]
     module: Any
 
-    def lookup(self, bags: Mapping[str, Bags]) -> dict[str, Tensor]:
-        if not (wanted := [spec for spec in self.specs if spec.key in bags]):
+    def lookup(self, ids: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Every table takes part: with a bag of one id for each row, or with empty bags if it was not asked for."""
+        if not (wanted := [spec for spec in self.specs if spec.key in ids]):
             return {}
-        given = bags[wanted[0].key]
-        empty = Bags(given.ids[:0], torch.zeros_like(given.lengths))
-        features = [bags.get(spec.key, empty) for spec in self.specs]
         jagged = KeyedJaggedTensor(
             [spec.name for spec in self.specs],
-            torch.cat([feature.ids for feature in features]),
-            lengths=torch.cat([feature.lengths for feature in features]),
+            torch.cat([ids[spec.key] for spec in wanted]),
+            lengths=torch.cat([torch.full_like(ids[wanted[0].key], spec.key in ids) for spec in self.specs]),
         )
         rows = self.module(jagged).wait()
         return {spec.name: rows[spec.name][:, : spec.dim] for spec in wanted}
