@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -100,6 +99,4 @@ def _learn(name: str, kind: type[Model[Any]], run: Run, runtime: Runtime) -> _Le
 def _built(kind: type[Model[Any]], job: Job[Any]) -> Model[Any]:
     if job.rows > _LARGE_ROWS:
         gc.collect()  # the last model's tables are held by cycles, and must go before the next ones come
-        for pool in (pa.default_memory_pool(), pa.system_memory_pool()):  # the second is malloc's, and so torch's
-            pool.release_unused()
     return kind(job)

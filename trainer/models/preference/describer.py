@@ -60,10 +60,10 @@ class Describer(nn.Module, ABC):
             (users + items).backward()
         for centre, key in zip(self.centres, KEYS.values(), strict=True):
             chunks = own_rows(tables, f"{key}_topics", runtime.device)[1].split(_CHUNK)
-            sums = [
-                functional.pad(functional.normalize(c[c.any(1)]), (0, 1), value=1.0).double().sum(0) for c in chunks
-            ]
-            total = runtime.sum(torch.stack(sums).sum(0))
+            total = centre.new_zeros(self.size + 1, dtype=torch.float64)
+            for chunk in chunks:  # in place: a list of small sums would pin each chunk's freed memory in the heap
+                total += functional.pad(functional.normalize(chunk[chunk.any(1)]), (0, 1), value=1.0).double().sum(0)
+            total = runtime.sum(total)
             centre.copy_(total[:-1] / (total[-1] + 1))  # the spare 1 leaves a lone description its direction
             for chunk in chunks:
                 chunk.copy_(centred(chunk, centre))
