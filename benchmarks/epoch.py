@@ -41,7 +41,9 @@ def padded_maxima(convolve, words, filters, padded, lengths):
     with torch.autocast("cuda", torch.bfloat16, enabled=words.is_cuda, cache_enabled=False):
         responses = convolve(functional.embedding(padded, words, 0), filters)
     is_padding = torch.arange(responses.shape[2], device=words.device) > (lengths[:, None] - len(filters)).clamp(min=0)
-    return responses.masked_fill_(is_padding[:, None], -torch.inf).max(2).values.float()
+    # In place is quicker when eager, but the compiler fails on it after a transpose.
+    fill = responses.masked_fill if torch.compiler.is_compiling() else responses.masked_fill_
+    return fill(is_padding[:, None], -torch.inf).max(2).values.float()
 
 
 def padded_conv_max(pool, width, words, filters, tokens, offsets, bf16):
