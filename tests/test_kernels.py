@@ -127,9 +127,10 @@ def test_lstm_pool_on_a_cpu(lengths, size):
     check_lstm_pool(lengths, size)
 
 
-@pytest.mark.parametrize("case", [([0, 0], 6, False), ([3, 0, 9] * 6, 6, False), ([12, 1], 32, True), ([5], 40, True)])
+@pytest.mark.parametrize("case", [([0, 0], 6, False), ([3, 0, 9] * 6, 6, False), ([12, 1], 32, True), ([5], 40, False)])
 def test_lstm_pool_in_triton(triton_device, monkeypatch, case):
     monkeypatch.setattr(lstm_pool, "back_end", lambda *_: lstm_pool_triton)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # on a GPU, cuDNN takes the largest case
     check_lstm_pool(*case[:2], triton_device, case[2])
 
 
