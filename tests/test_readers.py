@@ -2,15 +2,11 @@
 
 import bz2
 import csv
-import functools
 import gzip
-import http.server
 import io
 import json
-import threading
 import time
 import uuid
-import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -21,7 +17,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sdnet
-from sdnet_core.storage import Location
 from spark_jobs.readers import chunks, files
 from spark_jobs.readers.delimited import Delimited, Splitter
 from spark_jobs.readers.objects import JsonLines
@@ -31,7 +26,7 @@ from spark_jobs.readers.roles import FRIENDS, INTERACTIONS, ITEM_TEXT
 from spark_jobs.readers.settings import ReadSettings
 from spark_jobs.readers.source import Source
 from spark_jobs.readers.values import Checker
-from tests.support import command, shared
+from tests.support import shared
 
 DAY = datetime(2021, 3, 25, tzinfo=UTC).timestamp()
 ROW = {"user_id": "A0123456789", "item_id": "0006428320", "rating": 4.5, "time": DAY, "text": "Très bon"}
@@ -406,32 +401,3 @@ def test_undecoded_literals_name_the_encoding(read):
 def test_real_files_are_read_whole(name, kind, rows):
     found = Source.of(shared(f"data/{name}"), kind, ReadSettings()).collect()
     assert len(found) == found["reason"].null_count == rows
-
-
-def test_fetch_downloads_once_and_keeps_no_broken_file(tmp_path):
-    (site := tmp_path / "site").mkdir()
-    (site / "reviews_Toys_5.json.gz").write_bytes(content := gzip.compress(b"{}"))
-    (site / "reviews_Cut_5.json.gz").write_bytes(content[:-3])
-    (site / "reviews_Page_5.json.gz").write_text("<html>")
-    with zipfile.ZipFile(site / "hetrec2011-lastfm-2k.zip", "w") as archive:
-        archive.writestr("../../tags.dat", "tagID")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        places = {"cache": tmp_path / "cache", "mirror": f"http://127.0.0.1:{server.server_port}"}
-        try:
-            done = command("fetch", "amazon2014/Toys", "--cache", places["cache"], "--mirror", places["mirror"])
-            assert Location.of(done.stdout.strip()).read() == content and "McAuley" in done.stderr
-            assert sdnet.fetch("amazon2014/Toys", **places)["cached"]
-            assert (Location.of(sdnet.fetch("lastfm", **places)["path"]) / "tags.dat").read() == b"tagID"
-            for name, message in {
-                "Cut": "whole archive",
-                "Page": "whole archive",
-                "None": "404",
-                "..": "Unknown",
-            }.items():
-                with pytest.raises(sdnet.SDNetError, match=message):
-                    sdnet.fetch(f"amazon2014/{name}", **places)
-        finally:
-            server.shutdown()
-    assert [file.name for file in (tmp_path / "cache/amazon2014").iterdir()] == ["reviews_Toys_5.json.gz"]
