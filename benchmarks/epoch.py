@@ -94,7 +94,7 @@ def measure(dataset, device, preset, settings, is_slow):
 
 def run(folder, teacher, device, batch_size, reviews, recipe, alone):
     dataset, preset = corpus(folder, reviews), "paper" if recipe == "paper" else None
-    settings = {"batch_size": batch_size, "word_vectors": "random", "teacher": teacher, "cuda_graphs": True}
+    settings = {"batch_size": batch_size, "word_vectors": "random", "teacher": teacher}
     results = {"sdnet": measure(dataset, device, preset, settings, False)}
     width = Recipe.of("sdnet", preset, settings).settings.max_tokens
     for name, (operation, replacement, graphs) in ({} if alone else baselines(teacher, device, width)).items():

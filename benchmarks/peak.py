@@ -4,14 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from benchmarks.measure import median_seconds
 from sdnet_core.environment import usable_cores
+from sdnet_core.scoring.simd import LANES
 
-LANES, CHAINS, STEPS = 16 if binding.get_host_cpu_features().get("avx512f") else 8, 12, 50_000_000
+CHAINS, STEPS = 12, 50_000_000
 FUSE = ["contract"]
 
 

@@ -13,14 +13,14 @@ from numba.extending import intrinsic
 
 TILE = 64
 BLOCK = 6
-_LANES, _VECTORS = (16, 4) if binding.get_host_cpu_features().get("avx512f") else (8, 2)
+LANES, _VECTORS = (16, 4) if binding.get_host_cpu_features().get("avx512f") else (8, 2)
 _FLOAT, _WORD = ir.FloatType(), ir.IntType(64)
-_VECTOR = ir.VectorType(_FLOAT, _LANES)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
 
 
 def _fused(builder: Any, *operands: Any) -> Any:
     kind = operands[0].type
-    name = "llvm.fmuladd." + (f"v{_LANES}f32" if kind == _VECTOR else "f32")
+    name = "llvm.fmuladd." + (f"v{LANES}f32" if kind == _VECTOR else "f32")
     return builder.call(
         cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), operands
     )
@@ -32,7 +32,7 @@ def _multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 def _spread(builder: Any, value: Any) -> Any:
     first = builder.insert_element(_VECTOR(ir.Undefined), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)([0] * _LANES))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
 
 
 def _tile_scorer(count: int) -> Any:
@@ -53,8 +53,8 @@ def _tile_scorer(count: int) -> Any:
         rows = [place(users.data, builder.mul(number, width)) for number in numbers]
         items = place(tiles.data, builder.mul(builder.mul(tile, width), _WORD(TILE)))
         masks = [_WORD(0)] * count
-        for first in range(0, TILE, _LANES * _VECTORS):
-            columns = range(first, first + _LANES * _VECTORS, _LANES)
+        for first in range(0, TILE, LANES * _VECTORS):
+            columns = range(first, first + LANES * _VECTORS, LANES)
             biases = [builder.load(vector_at(items, column), align=4) for column in columns]
             sums = [[cgutils.alloca_once_value(builder, bias) for bias in biases] for _ in rows]
             with cgutils.for_range(builder, width, start=_WORD(1)) as k:
@@ -70,7 +70,7 @@ def _tile_scorer(count: int) -> Any:
                 for total, column in zip(own, columns, strict=True):
                     score = builder.fadd(builder.load(total), bias)
                     builder.store(score, vector_at(scores.data, n * TILE + column), align=4)
-                    bits = builder.bitcast(builder.fcmp_ordered(">=", score, floor), ir.IntType(_LANES))
+                    bits = builder.bitcast(builder.fcmp_ordered(">=", score, floor), ir.IntType(LANES))
                     masks[n] = builder.or_(masks[n], builder.shl(builder.zext(bits, _WORD), _WORD(column)))
         found = _WORD(0)
         for n, mask in enumerate(masks):
