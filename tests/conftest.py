@@ -26,7 +26,8 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 # Under xdist a file stays in one process, with its fixtures. These groups are the longest, so they start first;
 # and Ray's files are one group, because two clusters at once starve each other's start.
-GROUPS = {"test_private_ray": "ray", "test_ray_cluster": "ray", "test_spark_submit": "spark-submit"}
+GROUPS = dict.fromkeys(["test_private_ray", "test_ray_cluster", "test_ray_tasks"], "ray")
+GROUPS["test_spark_submit"] = "spark-submit"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -28,6 +28,7 @@ from trainer.openmp import SHORT_SPIN
 
 Task = Callable[[Callable[[Event], None], str | None], None]
 _OBJECT_STORE_BYTES = 100 << 20  # no data passes through it
+_NATIVE_STACK = "*** StackTrace Information ***"  # where Ray aborts, the reason comes before this
 _CHILD = f"import sdnet_core.collector as c; c.defer_collection(); from {__name__} import main; main()"
 
 
@@ -76,7 +77,8 @@ def on_private_ray(task: Task, send: Callable[[Event], None], placement: Placeme
                 ours.send((task, placement, Surroundings(str(Path.home())), verbose))
                 _relay(ours, send)
             except (EOFError, ConnectionError):
-                last = (log.read_text(errors="replace").strip().splitlines() or ["no message"])[-1]
+                said = log.read_text(errors="replace").partition(_NATIVE_STACK)[0]
+                last = (said.strip().splitlines() or ["no message"])[-1]
                 raise SDNetError(f"The private Ray stopped ({last}). --verbose shows its log.") from None
             finally:
                 ours.close()
