@@ -34,6 +34,7 @@ class Cluster:
         self.address = f"127.0.0.1:{self.port}"
         self.env = os.environ | private_environment(self.home) | {"CUDA_VISIBLE_DEVICES": ""}
         self.env |= {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10"}
+        self.env["PATH"] = f"{BIN}{os.pathsep}{self.env['PATH']}"  # for a job's `python`
         self.nodes = []
 
     def start_head(self, *options, **variables):

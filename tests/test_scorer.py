@@ -50,8 +50,8 @@ def test_top_k_equals_brute_force(items, rank, k, part_rows, seen, kind, hash_ti
     every = ItemPart(theirs, 0).scores(own)
     expected = users[:, :1] + rows[:, 0] + users[:, 1:] @ rows[:, 1:].T + words[0] @ words[1].T
     np.testing.assert_allclose(every, expected, atol=1e-4)
-    user_of, item_of = np.indices(every.shape, np.int32).reshape(2, -1)
-    np.testing.assert_array_equal(pair_scores(own, user_of, theirs, item_of, None), every.ravel())
+    user_of, item_of = random.permutation(np.indices(every.shape, np.int32).reshape(2, -1), axis=1).copy()
+    np.testing.assert_array_equal(pair_scores(own, user_of, theirs, item_of, None), every[user_of, item_of])
     for n in range(37):
         order = np.lexsort((np.arange(items) * limits.tie_mixer % 2**32, -every[n]))
         expected = order[~is_known[n, order]][:k]

@@ -15,7 +15,7 @@ from sdnet_core.scoring.simd import BLOCK, TILE, multiply_add, score_block, scor
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
-Sparse = tuple[Ints, Ints, Floats]
+Sparse = tuple[Ints, NDArray[np.uint32], Floats]
 """Compressed rows: offsets, ascending columns, and values."""
 
 NO_ITEM = np.iinfo(np.int32).max
@@ -88,28 +88,41 @@ def all_scores(users: Floats, tiles: Floats, tile_items: Ints, count: int) -> Fl
     return every
 
 
+@compiled(inline="always")
+def _entries(rows: Sparse, row: int) -> range:
+    """Unsigned, as the columns are: numba would test each signed index for being negative."""
+    return range(np.uint64(rows[0][row]), np.uint64(rows[0][row + 1]))
+
+
 @compiled()
-def add_sparse_pairs(scores: Floats, users: Sparse, user_of: Ints, items: Sparse, item_of: Ints) -> None:
-    (user_offsets, user_words, user_values), (item_offsets, item_words, item_values) = users, items
-    for n in range(len(scores)):
-        total, low, high = np.float32(0), user_offsets[user_of[n]], user_offsets[user_of[n] + 1]
-        for entry in range(item_offsets[item_of[n]], item_offsets[item_of[n] + 1]):
-            low = _bisect(user_words, low, high, item_words[entry])
-            if low < high and user_words[low] == item_words[entry]:
-                total += user_values[low] * item_values[entry]
-        scores[n] += total
+def add_sparse_pairs(scores: Floats, users: Sparse, user_of: Ints, items: Sparse, item_of: Ints, width: int) -> None:
+    """Each user is spread over all `width` words once, for all their pairs."""
+    (_, user_words, user_values), (_, item_words, item_values) = users, items
+    spread, user = np.zeros(width, np.float32), 0
+    for at, n in enumerate(np.argsort(user_of, kind="mergesort")):
+        if at == 0 or user_of[n] != user:
+            for entry in _entries(users, user):
+                spread[user_words[entry]] = 0
+            user = user_of[n]
+            for entry in _entries(users, user):
+                spread[user_words[entry]] = user_values[entry]
+        if len(_entries(users, user)):
+            total = np.float32(0)
+            for entry in _entries(items, item_of[n]):
+                total += spread[item_words[entry]] * item_values[entry]
+            scores[n] += total
 
 
 @compiled()
 def add_sparse_rows(scores: Floats, users: Sparse, postings: Sparse) -> None:
     """`postings` is words x items."""
-    (user_offsets, user_words, user_values), (word_offsets, word_items, word_values) = users, postings
+    (_, user_words, user_values), (_, word_items, word_values) = users, postings
     totals = np.empty(scores.shape[1], np.float32)
     for u in range(len(scores)):
         totals[:] = 0
-        for entry in range(user_offsets[u], user_offsets[u + 1]):
-            word, value = user_words[entry], user_values[entry]
-            for posting in range(word_offsets[word], word_offsets[word + 1]):
+        for entry in _entries(users, u):
+            value = user_values[entry]
+            for posting in _entries(postings, user_words[entry]):
                 totals[word_items[posting]] += value * word_values[posting]
         for item in range(len(totals)):
             scores[u, item] += totals[item]

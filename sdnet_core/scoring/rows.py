@@ -39,14 +39,16 @@ class HeadRows:
 
 
 def _arrays(matrix: Any) -> Sparse:
-    return matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False), matrix.data
+    columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+    return matrix.indptr.astype(np.int32, copy=False), columns, matrix.data
 
 
 def pair_scores(users: HeadRows, user_of: Ints, items: HeadRows, item_of: Ints, network: Pairwise | None) -> Floats:
     score = network.pair_scores if network else kernels.pair_scores
     scores = score(users.dense, user_of, items.dense, item_of)
     if items.words is not None:
-        kernels.add_sparse_pairs(scores, _arrays(users.words), user_of, _arrays(items.words), item_of)
+        width = max(users.words.shape[1], items.words.shape[1])
+        kernels.add_sparse_pairs(scores, _arrays(users.words), user_of, _arrays(items.words), item_of, width)
     return scores
 
 
