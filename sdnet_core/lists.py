@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -14,6 +15,7 @@ from sdnet_core.dataset import PART_NAMES, Dataset
 from sdnet_core.stored import Stored
 
 Matrix: TypeAlias = sparse.csr_array
+_ROWS_AT_ONCE = 4096
 
 
 class Lists:
@@ -22,7 +24,13 @@ class Lists:
     ) -> None:
         files = stored.manifest.tables[table]
         self.count, self.part_rows, self.parts = stored.manifest.rows(table), stored.manifest.id_part_rows, len(files)
-        self.part = functools.lru_cache(cached_parts)(lambda number: read(stored.read_part(files[number])))
+
+        def part(number: int) -> Matrix:
+            # To decode long lists all at once takes several times their size.
+            file = stored.open_part(files[number])
+            return read(pa.Table.from_batches(file.iter_batches(_ROWS_AT_ONCE), file.schema_arrow))
+
+        self.part = functools.lru_cache(cached_parts)(part)
 
     def __iter__(self) -> Iterator[Matrix]:
         return map(self.part, range(self.parts))
@@ -32,6 +40,8 @@ class Lists:
 
     def take(self, numbers: NDArray[Any]) -> Matrix:
         """These rows. A negative number has an empty one."""
+        if len(numbers) and 0 <= (first := int(numbers.min()) // self.part_rows) == numbers.max() // self.part_rows:
+            return self.part(first)[numbers - first * self.part_rows]
         order = np.argsort(numbers, kind="stable")
         missing, *groups = np.split(numbers[order], numbers[order].searchsorted(np.arange(self.parts) * self.part_rows))
         pieces = [self.part(n)[group - n * self.part_rows] for n, group in enumerate(groups) if len(group)]
@@ -41,9 +51,15 @@ class Lists:
 
 def matrix_of(places: pa.ChunkedArray, values: pa.ChunkedArray | None, width: int) -> Matrix:
     """From list columns. Without `values`, every entry is 1."""
-    lists = places.combine_chunks()
-    data = np.ones(len(lists.values), np.float32) if values is None else np.array(values.combine_chunks().values)
-    return Matrix((data, np.array(lists.values), np.array(lists.offsets)), (len(lists), width))
+    columns, offsets = _entries(places), np.zeros(len(places) + 1, np.int32)
+    np.cumsum(pc.list_value_length(places).fill_null(0), out=offsets[1:])
+    data = np.ones(len(columns), np.float32) if values is None else _entries(values)
+    return Matrix((data, columns, offsets), (len(places), width))
+
+
+def _entries(lists: pa.ChunkedArray) -> NDArray[Any]:
+    """Copied once, to be writable."""
+    return np.concatenate([pa.array([], lists.type.value_type), *(chunk.flatten() for chunk in lists.chunks)])
 
 
 def columns_of(matrix: Matrix) -> tuple[pa.Array, pa.Array]:
@@ -59,7 +75,7 @@ def histories(dataset: Dataset, parts: Sequence[str]) -> Lists:
 
     def read(table: pa.Table) -> Matrix:
         rated = matrix_of(table["items"], table["ratings"], dataset.manifest.rows("items"))
-        return kept(rated, np.isin(table["parts"].combine_chunks().values, wanted))
+        return kept(rated, np.isin(_entries(table["parts"]), wanted))
 
     return Lists(dataset, "histories", read)
 

@@ -222,8 +222,11 @@ class Stored(Generic[M]):
             require_checksum(file, part, zlib.crc32(content))
         return content
 
+    def open_part(self, part: Part) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.read_bytes(part)))
+
     def read_part(self, part: Part, columns: list[str] | None = None) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(self.read_bytes(part))).read(columns)
+        return self.open_part(part).read(columns)
 
     def iter_table(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
         return (self.read_part(part, columns) for part in self.manifest.tables[name])
