@@ -25,6 +25,7 @@ SUITES = {
         "spark_scoring": "spark_scoring {folder}/spark_scoring --als-users 400000",
         "wide": "wide {folder}/wide",
         "wide_spark": "wide_spark {folder}/wide_spark",
+        "interfaces": "interfaces {folder}/interfaces",
         "traffic": "traffic",
         "scale": "scale {folder}/scale",
     },

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,14 @@ from pathlib import Path
 from sdnet_core.environment import usable_cores
 
 PACKAGES = ("torch", "numba", "pyarrow", "pyspark", "ray", "torchrec", "triton")
+SDNET = [sys.executable, "-m", "sdnet"]
+KINDS = {
+    "SparkSubmit": "spark jvm",
+    "pyspark.worker": "spark python",
+    "RayTrainWorker": "ray worker",
+    "-m sdnet": "driver",
+    "sdnet_job.py": "driver",
+}
 
 
 def median_seconds(work, repeats=5):
@@ -29,29 +38,33 @@ def seconds(work):
 
 
 def command(*words):
-    """Run `sdnet`: its wall time, and the peak resident memory of each kind of process under it, in MB."""
+    """Run `sdnet`, watched."""
+    return watched(lambda: subprocess.run([*SDNET, *map(str, words)], stdout=sys.stderr, check=True))
+
+
+def watched(work):
+    """Its wall time, and the peak resident memory of each kind of process under this one, in MB."""
     import psutil
 
-    peaks, start = {}, time.perf_counter()
-    process = psutil.Popen([sys.executable, "-m", "sdnet", *map(str, words)], stdout=sys.stderr)
-    while process.poll() is None:
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error, OSError, TypeError):
-                kind = "driver" if member is process else _kind(" ".join(member.cmdline()))
-                peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{member.pid}/status").read_text())[1])
-                # A child that has forked and not yet become its own program shows its parent's memory.
-                if member is process or member.cmdline() != member.parent().cmdline() or kind == "spark python":
-                    peaks[kind] = max(peaks.get(kind, 0), round(peak * 1024 / 1e6))
-        with suppress(psutil.TimeoutExpired):
-            process.wait(0.25)
-    if process.returncode:
-        sys.exit(f"sdnet {words[0]} failed")
-    return {"seconds": round(time.perf_counter() - start, 1), "peak_mb": peaks}
+    peaks = {}
+    with ThreadPoolExecutor(1) as pool:
+        timing = pool.submit(seconds, work)
+        while wait([timing], 0.25).not_done:
+            for member in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error, OSError, TypeError):
+                    kind = _kind(" ".join(member.cmdline()))
+                    # A child that has forked and not yet become its own program shows its parent's memory.
+                    if member.cmdline() != member.parent().cmdline() or kind == "spark python":
+                        peaks[kind] = max(peaks.get(kind, 0), peak_mb(member.pid))
+    return {"seconds": round(timing.result(), 1), "peak_mb": peaks}
+
+
+def peak_mb(pid="self"):
+    return round(int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6)
 
 
 def _kind(command_line):
-    kinds = {"SparkSubmit": "spark jvm", "pyspark.worker": "spark python", "RayTrainWorker": "ray worker"}
-    return next((kind for word, kind in kinds.items() if word in command_line), "other")
+    return next((kind for word, kind in KINDS.items() if word in command_line), "other")
 
 
 def report(results):

@@ -1,4 +1,4 @@
-"""What comes before any work: the command line, imports, numba's compilation, and Ray.
+"""What comes before any work: the command line, imports, numba's compilation, Ray and Spark.
 
     python -m benchmarks.start_up [FOLDER]
 
@@ -15,22 +15,18 @@ from pathlib import Path
 from benchmarks.measure import median_seconds, report, seconds
 from sdnet.planted import planted_reviews, write_dataset
 from sdnet_core.storage import Location
-from tests.ray_cluster import Cluster
 
 IMPORTS = ("sdnet", "sdnet_core.scoring.scorer", "torch", "trainer.start")
+IDLE_SPARK = """
+from spark_jobs.session import spark_session
+with spark_session() as spark:
+    spark.sparkContext.range(2).sum()
+"""
 
 
 def python(*words, **variables):
     line = [sys.executable, *map(str, words)]
     return lambda: subprocess.run(line, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
-
-
-def submitted(*words):
-    """On a cluster that is already running."""
-    with Cluster() as cluster:
-        cluster.start_head("--num-cpus=2")
-        cluster.submit("--help").check_returncode()
-        return seconds(lambda: cluster.submit(*words).check_returncode())
 
 
 def measure(folder):
@@ -47,7 +43,7 @@ def measure(folder):
         "recommend, compiling": seconds(python(*recommend, **served)),
         "recommend": median_seconds(python(*recommend, **served)),
         **{f"train --workers {n}": seconds(python(*train, "--workers", n, **trained)) for n in (1, 2)},
-        "ray job submit, train --workers 2": submitted(*train[2:], "--workers", 2),
+        "start Spark, run an empty job and stop": seconds(python("-c", IDLE_SPARK)),
     }
 
 

@@ -10,7 +10,6 @@ import argparse
 import fnmatch
 import functools
 import multiprocessing
-import re
 import shutil
 import sys
 import tempfile
@@ -28,7 +27,7 @@ import torch
 from numba.core.event import install_recorder
 
 import sdnet
-from benchmarks.measure import command, median_seconds, report, seconds
+from benchmarks.measure import median_seconds, peak_mb, report, seconds
 from benchmarks.shapes import SHAPES
 from sdnet.experiments import comparison, tuning  # noqa: F401  # so that no case times an import
 from sdnet.report import page, write_run_report  # noqa: F401
@@ -64,7 +63,7 @@ class Case:
     shape: str = "reviews"
     rows: int = USUAL_ROWS
     needs_model: bool = False
-    timer: Callable[[Callable[[], object]], object] = seconds
+    timer: Callable[[Callable[[], object]], float] = seconds
 
 
 def training(shape="reviews", rows=USUAL_ROWS, **settings):
@@ -83,10 +82,6 @@ def using(work, shape="reviews", rows=USUAL_ROWS):
 
 def query(ask, shape):
     return Case(lambda at: functools.partial(ask, sdnet.load(at.model)), shape, ODD_ROWS, True, median_seconds)
-
-
-def command_line(words, **options):
-    return Case(lambda at: lambda: command(*words(at)), timer=lambda work: work(), **options)
 
 
 def first(side, count):
@@ -180,11 +175,6 @@ CASES = {
     "fold in half the items": query(
         lambda model: model.recommend_new(first(model.items, model.items.count // 2)), "few users"
     ),
-    "command train": command_line(
-        lambda at: ("train", at.dataset, "--out", at.out, "--epochs", EPOCHS), rows=SLOW_ROWS
-    ),
-    "command evaluate": command_line(lambda at: ("evaluate", at.model, at.dataset), needs_model=True),
-    "command explain": command_line(lambda at: ("explain", at.model, "a great guitar"), needs_model=True),
 }
 
 
@@ -209,10 +199,7 @@ def measured(name, at):
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
     with install_recorder("numba:compile") as compilations:
         found = CASES[name].timer(work)
-    if isinstance(found, dict):
-        return {"seconds": found["seconds"], "peak_mb": found["peak_mb"]["driver"]}, False
-    peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-    return {"seconds": float(f"{found:.3g}"), "peak_mb": round(peak * 1024 / 1e6)}, bool(compilations.buffer)
+    return {"seconds": float(f"{found:.3g}"), "peak_mb": peak_mb()}, bool(compilations.buffer)
 
 
 def at_size(name, rows, folder):

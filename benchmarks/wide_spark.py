@@ -1,16 +1,13 @@
 """Time and peak memory of `prepare` and `score`, at a usual size and at ten times that. Each case is timed once.
 
-    python -m benchmarks.wide_spark [FOLDER] [--rows 30000] [--only readers splits shapes scoring commands]
+    python -m benchmarks.wide_spark [FOLDER] [--rows 30000] [--only readers splits shapes scoring]
 
-But for `commands`, the cases share one running Spark, whose processes keep some memory from the cases before.
+The cases share one running Spark, whose processes keep some memory from the cases before.
 """
 
 import argparse
 import functools
 import itertools
-import re
-import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -21,14 +18,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-import pyspark
 
 import sdnet
-from benchmarks.measure import command, report, seconds
+from benchmarks.measure import peak_mb, report, seconds
 from benchmarks.spark_scoring import random_model
 from sdnet.synthetic import World, raw_ids
 from sdnet_core.console import say
-from sdnet_core.environment import environment
 from spark_jobs.session import spark_session
 
 
@@ -42,8 +37,7 @@ def measured(work):
     for process in [driver, *driver.children(recursive=True)]:
         with suppress(OSError, psutil.Error, TypeError):
             kind = "driver" if process is driver else "spark jvm" if process.name() == "java" else "spark python"
-            peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-            peaks[kind] = max(peaks.get(kind, 0), round(peak * 1024 / 1e6))
+            peaks[kind] = max(peaks.get(kind, 0), peak_mb(process.pid))
     return {"seconds": round(taken, 1), "peak_mb": peaks}
 
 
@@ -146,62 +140,23 @@ def scoring(folder, rows):
     yield "K = 10, ten times as many users, 100 items", model, {"top_k": 10}
 
 
-def commands(folder, rows):
-    """Whole processes, with Spark's start."""
-    sdnet.synth(source := folder / "reviews.json", reviews=rows, overwrite=True)
-    command("bundle", "--out", bundle := Path(tempfile.mkdtemp(dir=folder)))
-    words = ["prepare", source, "--out", folder / "dataset", "--overwrite"]
-    loopback = ["spark.driver.host=127.0.0.1", "spark.driver.bindAddress=127.0.0.1", "spark.ui.enabled=false"]
-    submit = [
-        Path(sys.executable).with_name("spark-submit"),
-        "--master",
-        "local[*]",
-        "--py-files",
-        bundle / "sdnet.zip",
-    ]
-    submit += [word for own in [*loopback, f"spark.pyspark.python={sys.executable}"] for word in ("--conf", own)]
-
-    def run(*line):
-        home = str(Path(pyspark.__file__).parent)  # else spark-submit looks for it with the Python on the PATH
-        with environment({"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "SPARK_HOME": home}):
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            return {"seconds": round(seconds(lambda: subprocess.run(line, check=True, **quiet)), 1)}
-
-    idle = (
-        "from spark_jobs.session import spark_session\nwith spark_session() as spark: spark.sparkContext.range(2).sum()"
-    )
-    return {
-        "start Spark, run an empty job and stop": run(sys.executable, "-c", idle),
-        "sdnet prepare": command(*words),
-        "spark-submit prepare": run(*submit, bundle / "sdnet_job.py", *words),
-    }
-
-
 def run(folder, rows, only):
-    results = {}
-
-    def note(name, size, found):
-        say(f"{name}, {size:,}: {found}")
-        results.setdefault(name, {})[size] = found
-
-    if groups := [group for group in (readers, splits, shapes, scoring) if group.__name__ in only]:
-        with spark_session() as spark:
-            sdnet.prepare(next(reviews(1000)), folder / "dataset", spark=spark, overwrite=True)  # warm-ups
-            random_model(folder / "model", 40_000, 100)
-            sdnet.score(folder / "model", folder / "scores", spark=spark, overwrite=True, top_k=1)
-            for size, group in itertools.product((rows, 10 * rows), groups):
-                job, out = (sdnet.score, "scores") if group is scoring else (sdnet.prepare, "dataset")
-                for name, source, options in group(folder, size):
-                    work = functools.partial(job, source, folder / out, spark=spark, overwrite=True, **options)
-                    note(f"{job.__name__}: {name}", size, measured(work))
-    for size in (rows, 10 * rows) if "commands" in only else ():
-        for name, found in commands(folder, size).items():
-            note(name, size, found)
+    results, groups = {}, [group for group in (readers, splits, shapes, scoring) if group.__name__ in only]
+    with spark_session() as spark:
+        sdnet.prepare(next(reviews(1000)), folder / "dataset", spark=spark, overwrite=True)  # warm-ups
+        random_model(folder / "model", 40_000, 100)
+        sdnet.score(folder / "model", folder / "scores", spark=spark, overwrite=True, top_k=1)
+        for size, group in itertools.product((rows, 10 * rows), groups):
+            job, out = (sdnet.score, "scores") if group is scoring else (sdnet.prepare, "dataset")
+            for name, source, options in group(folder, size):
+                found = measured(functools.partial(job, source, folder / out, spark=spark, overwrite=True, **options))
+                say(f"{job.__name__}: {name}, {size:,}: {found}")
+                results.setdefault(f"{job.__name__}: {name}", {})[size] = found
     return {"method": "each timed once; a size is reviews for prepare, and users for score"} | results
 
 
 if __name__ == "__main__":
-    names = ["readers", "splits", "shapes", "scoring", "commands"]
+    names = ["readers", "splits", "shapes", "scoring"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--rows", type=int, default=30_000)
