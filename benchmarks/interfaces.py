@@ -1,9 +1,10 @@
-"""Each command as a whole process, through each interface that can run it, at a usual size and at ten times that.
+"""Commands as whole processes, through each interface that suits them, at a usual size and at ten times that.
 
     python -m benchmarks.interfaces [FOLDER] [--rows 10000] [--only 'command line' --only spark-submit]
 
-Each is timed once, after a small warm-up that leaves numba nothing to compile. The Ray cluster is already running,
-and spark-submit has its stock settings. `wide` and `wide_spark` time the Python interface.
+Each is timed once, after a small warm-up on the command line. Ray jobs and spark-submit ship their own copy of the
+code, and compile a kernel at its first use. The Ray cluster is already running, and spark-submit has its stock
+settings. `wide` and `wide_spark` time the Python interface.
 """
 
 import argparse
