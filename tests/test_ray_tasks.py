@@ -48,6 +48,7 @@ def interrupted(send, home):
         Path(f"started-{number}").touch()
         if number:
             wait_for(Path("started-0").exists)
+            time.sleep(2)  # so that the driver is waiting, not still submitting
             os.kill(driver, signal.SIGINT)
         while True:
             time.sleep(0.02)
