@@ -123,6 +123,14 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
+    def read_buffer(self) -> Any:
+        """For Arrow's readers, in its own memory.
+
+        Their threads may let go of the input late. If it is Python's, and Python is exiting, the process aborts.
+        """
+        with self.open() as file:
+            return file.read_buffer()
+
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
         """A file to write. It appears under this name only once it is whole."""

@@ -64,6 +64,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 M = TypeVar("M", bound=Manifest)
+_Content = TypeVar("_Content", bound=bytes)
 
 
 class _Header(msgspec.Struct):
@@ -216,14 +217,17 @@ class Stored(Generic[M]):
                 ) from None
             raise
 
-    def read_bytes(self, part: Part) -> bytes:
+    def _read_checked(self, part: Part, read: Callable[[Location], _Content]) -> _Content:
         with self.reading(part) as file:
-            content = file.read()
+            content = read(file)
             require_checksum(file, part, zlib.crc32(content))
         return content
 
+    def read_bytes(self, part: Part) -> bytes:
+        return self._read_checked(part, Location.read)
+
     def open_part(self, part: Part) -> pq.ParquetFile:
-        return pq.ParquetFile(pa.BufferReader(self.read_bytes(part)))
+        return pq.ParquetFile(self._read_checked(part, Location.read_buffer))
 
     def read_part(self, part: Part, columns: list[str] | None = None) -> pa.Table:
         return self.open_part(part).read(columns)

@@ -37,7 +37,7 @@ def read_checkpoint(model: StoredModel, name: str) -> Checkpoint:
 def read_vocabulary(model: StoredModel) -> pa.Array:
     file = require_training(model) / VOCABULARY
     try:
-        return pq.read_table(pa.BufferReader(file.read()))["word"].combine_chunks()
+        return pq.ParquetFile(file.read_buffer()).read()["word"].combine_chunks()
     except (pa.ArrowException, OSError) as error:
         raise corrupt(file, str(error)) from None
 
