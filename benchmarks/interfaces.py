@@ -25,6 +25,7 @@ import sdnet
 from benchmarks.measure import SDNET, report, watched
 from benchmarks.wide_spark import reviews
 from sdnet_core.console import say
+from spark_jobs.session import LOOPBACK_CONF, LOOPBACK_ENV
 from tests.ray_cluster import Cluster
 
 WARM_UP_ROWS = 1000
@@ -81,10 +82,10 @@ def ray_job(folder):
 def spark_submit(folder):
     run([*SDNET, "bundle", "--out", bundle := Path(tempfile.mkdtemp(dir=folder))], check=True)
     home = Path(pyspark.__file__).parent
-    settings = ["driver.host=127.0.0.1", "driver.bindAddress=127.0.0.1", "ui.enabled=false"]
+    settings = LOOPBACK_CONF | {"spark.pyspark.python": sys.executable}
     line = [home / "bin/spark-submit", "--master", "local[*]", "--py-files", bundle / "sdnet.zip"]
-    line += [word for own in [*settings, f"pyspark.python={sys.executable}"] for word in ("--conf", f"spark.{own}")]
-    env = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "SPARK_HOME": str(home)}
+    line += [word for name, value in settings.items() for word in ("--conf", f"{name}={value}")]
+    env = os.environ | LOOPBACK_ENV | {"SPARK_HOME": str(home)}
     yield lambda *words: run([*line, bundle / "sdnet_job.py", *words], env=env)
 
 

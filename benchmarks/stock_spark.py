@@ -5,6 +5,7 @@ import sys
 from pyspark.sql import SparkSession
 
 from sdnet_core.environment import environment, usable_cores
+from spark_jobs.session import LOOPBACK_CONF, LOOPBACK_ENV
 
 
 def stock_session():
@@ -13,11 +14,7 @@ def stock_session():
         "spark.master": "local[*]",
         "spark.driver.memory": "8g",
         "spark.sql.shuffle.partitions": 4 * usable_cores(),
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
-    variables = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "PYSPARK_PYTHON": sys.executable}
-    with environment(variables):
-        return SparkSession.builder.config(map=settings).getOrCreate()
+    with environment(LOOPBACK_ENV | {"PYSPARK_PYTHON": sys.executable}):
+        return SparkSession.builder.config(map=LOOPBACK_CONF | settings).getOrCreate()

@@ -22,12 +22,12 @@ from sdnet_core.errors import SDNetError
 from sdnet_core.source import ROOT, source_zip
 from spark_jobs.java import check_java
 
-_LOOPBACK_CONF = {
+LOOPBACK_CONF = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
 }
-_LOOPBACK_ENV = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+LOOPBACK_ENV = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
 _BUNDLE = "sdnet.zip"
 
 
@@ -62,7 +62,7 @@ def _new_session(master: str | None, conf: Mapping[str, str], verbose: bool) -> 
         master = master or conf.get("spark.master", "local[*]")
         if master.startswith("local"):
             settings |= _local_conf()
-            variables |= _LOOPBACK_ENV
+            variables |= LOOPBACK_ENV
         if _is_in_process(master) and ROOT.is_dir() and "spark.pyspark.python" not in conf:
             settings["spark.python.daemon.module"] = "spark_jobs.daemon"
         # Outside spark-submit, PySpark takes the executors' Python from the environment alone.
@@ -107,7 +107,7 @@ def _is_in_process(master: str) -> bool:
 def _local_conf() -> dict[str, str]:
     cores = usable_cores()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-    return _LOOPBACK_CONF | {
+    return LOOPBACK_CONF | {
         "spark.driver.memory": f"{max(1536, min(768 * cores, memory // 3))}m",
         # The JVM only passes bytes along, so its optimising compiler would take cores from the work for nothing.
         "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1",
