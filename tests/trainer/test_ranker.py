@@ -10,6 +10,8 @@ from sdnet_core.formats.model import StoredModel
 from sdnet_core.lists import Matrix
 from tests.support import fingerprint, unclipped
 from tests.support.sequences import DAY, ITEMS, LENGTH, USERS, item_id, log_dataset, user_id, walks
+from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
+from trainer.models.ranker.fitted_scorer import FittedScorer
 
 SMALL = {"model": "sdnet", "preference_dim": 24, "preference_topics": 12, "heads": "preference", "refit": False}
 
@@ -191,6 +193,30 @@ def test_an_update_learns_new_events_and_keeps_the_old(walked, tmp_path):
 def test_an_updates_schedule_is_as_long_as_its_epochs(walked, tmp_path, options, epochs):
     found = sdnet.update(walked / "model", walked / "data", tmp_path, refit=False, **options)
     assert found["training"]["preference"]["epochs"] == found["settings"]["preference_epochs"] == epochs
+
+
+def kept_scorer(model):
+    return FittedScorer.of(within(read_teacher(StoredModel.open(model), "preference"), FIRST_FIT))
+
+
+def test_an_update_keeps_the_teachers_network_of_the_first_fit(walked, tmp_path, capsys):
+    sdnet.train(walked / "data", tmp_path / "no-refit", **SMALL)
+    capsys.readouterr()
+    sdnet.update(walked / "model", walked / "data", tmp_path / "updated")
+    assert "Fitting the ranking teacher" not in capsys.readouterr().err
+    first, kept = kept_scorer(tmp_path / "no-refit"), kept_scorer(tmp_path / "updated")
+    assert all(tensor.equal(kept.weights[name]) for name, tensor in first.weights.items())
+    assert choices(tmp_path / "updated") == choices(walked / "model")
+    # It is due again after much growth, or after a week of updates.
+    assert not kept.kept_for(kept.layout, 2 * kept.events)
+    for _ in range(5):
+        kept = kept.kept_for(kept.layout, kept.events)
+    assert not kept.kept_for(kept.layout, kept.events)
+
+
+def test_an_update_with_other_inputs_fits_the_teacher_again(walked, tmp_path):
+    sdnet.update(walked / "model", walked / "data", tmp_path, without_inputs="factors", refit=False)
+    assert kept_scorer(tmp_path).updates == 0 and "factors" not in choices(tmp_path)["input_worth"]
 
 
 def test_a_run_resumes_without_its_stored_features(walked, tmp_path):

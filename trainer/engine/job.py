@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from sdnet_core.formats.dataset import Dataset
+from sdnet_core.formats.model import StoredModel
 from sdnet_core.pairs import PairSet, has_enough_left
 from sdnet_core.storage.location import Location
 from trainer.data.validation_rows import ValidationRows
@@ -25,6 +26,8 @@ class Job[S: TrainSettings]:
     left_out: PairSet = field(default_factory=PairSet)
     """The validation pairs that an ancestor of the model has trained on."""
     feature_folder: Location | None = None
+    ancestor: StoredModel | None = None
+    """The model that an update starts from."""
     teachers: Mapping[str, Mapping[str, Tensor]] = field(default_factory=dict)
     """For each head that was learnt before this one, the `teacher()` of its fit on training rows."""
 

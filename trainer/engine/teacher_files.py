@@ -12,6 +12,8 @@ from sdnet_core.storage.location import Location
 from sdnet_core.storage.manifest import corrupt
 
 TEACHER, VOCABULARY = "teacher-", "vocabulary.parquet"
+FIRST_FIT = "first"
+"""A teacher's tensors under this name are stored as the fit on training rows had them, since updates start from it."""
 
 
 def teacher_file(manifest: ModelManifest) -> str:

@@ -27,7 +27,7 @@ from trainer.engine.loop import fit
 from trainer.engine.runs import CHECKPOINTS, FINAL, REFIT, Run
 from trainer.engine.runtime import Runtime
 from trainer.engine.settings import held_out_fit
-from trainer.engine.teacher_files import VOCABULARY, teacher_file
+from trainer.engine.teacher_files import FIRST_FIT, VOCABULARY, teacher_file
 from trainer.engine.tensors import write_tensors
 from trainer.engine.validation import metric_of
 from trainer.kernels.back_ends import allowing_triton
@@ -68,7 +68,9 @@ def work(run: Run, runtime: Runtime) -> None:
 
 def _fit_and_commit(run: Run, runtime: Runtime) -> None:
     dataset = run.dataset.manifest
-    job = Job(run.dataset, run.recipe.settings, runtime, left_out=_left_out(run, runtime), feature_folder=run.features)
+    job = Job(
+        run.dataset, run.recipe.settings, runtime, ("train",), _left_out(run, runtime), run.features, run.ancestor
+    )
     if message := _validation_message(job):
         runtime.report(Message(message))
     learnt: dict[str, _Learnt] = {}
@@ -166,7 +168,8 @@ def _learn(name: str, kind: type[Model[Any]], run: Run, job: Job[Any]) -> _Learn
     )
     with torch.no_grad():
         head, tables = model.head(), tables | export_head(model, run.output)
-        return _Learnt(head, held_out_head or head, done, tables, model.teacher(), first_teacher)
+        kept = {key: tensor for key, tensor in first_teacher.items() if key.startswith(f"{FIRST_FIT}.")}
+        return _Learnt(head, held_out_head or head, done, tables, model.teacher() | kept, first_teacher)
 
 
 def _built(kind: type[Model[Any]], job: Job[Any]) -> Model[Any]:

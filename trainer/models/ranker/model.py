@@ -16,6 +16,7 @@ from trainer.data.histories import MOST_EVENTS, Histories
 from trainer.data.prefetch import prefetched
 from trainer.engine.adam import Adam
 from trainer.engine.job import Job
+from trainer.engine.teacher_files import FIRST_FIT
 from trainer.engine.warm_start import WarmStart
 from trainer.features.trend import popularity_now
 from trainer.models.base import ColdStartable, Model, SelfTuning, Step, WarmStartable
@@ -144,7 +145,7 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
         return self.student.nets.state_dict() | self._adam.state()
 
     def choices(self) -> dict[str, Any]:
-        worth = self.ranking_teacher.fitted[1] if self.settings.distils else {}
+        worth = self.ranking_teacher.input_worth if self.settings.distils else {}
         return {"target": "next" if self.tasks[0].is_next else "any", "input_worth": worth}
 
     def adopt(self, choices: dict[str, Any]) -> None:
@@ -190,4 +191,6 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
 
     @torch.no_grad()
     def teacher(self) -> dict[str, Tensor]:
-        return cold_start.reference_items(self._content, self.student, self._popular_now, _BIAS_FACTOR)
+        scorer = self.ranking_teacher.fitted.tensors() if self.settings.distils else {}
+        references = cold_start.reference_items(self._content, self.student, self._popular_now, _BIAS_FACTOR)
+        return references | {f"{FIRST_FIT}.{name}": tensor for name, tensor in scorer.items()}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sdnet_core.lists import friends
 from trainer.data.event_log import EventLog, Floats
@@ -107,20 +108,24 @@ class TeacherFeatures:
         self._inputs = inputs + content.fixed_inputs + content.review_inputs(text) + more
         self._end = float(log.clock.max(initial=0)), float(log.days.max(initial=0))
 
+    @property
+    def input_names(self) -> list[str]:
+        return [name for name, _ in self._inputs]
+
     def proposals(self, histories: Histories, is_now: bool) -> Proposals:
         query = self._query(histories, is_now)
         return Proposals(self, query, [own(query) for _, own in self._inputs])
 
-    def features(self, histories: Histories, is_now: bool, source_weights: Floats) -> tuple[Ints, Floats, list[str]]:
+    def features(self, histories: Histories, is_now: bool, source_weights: Floats) -> tuple[Ints, Tensor, list[str]]:
         """Candidates [histories, C], their features [histories, C, F], and the input that each feature is from."""
         query = self._query(histories, is_now)
         results = [own(query) for _, own in self._inputs]
         candidates = Proposals(self, query, results).best(source_weights, self._count)
-        context = self._context(query, is_now)
-        blocks = [own.features(candidates) for own in results]
-        blocks.append(np.broadcast_to(context[:, None], (*candidates.shape, context.shape[1])))
-        names = zip([*(name for name, _ in self._inputs), CONTEXT], blocks, strict=True)
-        return candidates, np.concatenate(blocks, 2), [name for name, block in names for _ in range(block.shape[2])]
+        context = torch.from_numpy(self._context(query, is_now))[:, None].expand(*candidates.shape, -1).contiguous()
+        blocks = [*(torch.from_numpy(own.features(candidates)) for own in results), context]
+        named = zip([*self.input_names, CONTEXT], blocks, strict=True)
+        names = [name for name, block in named for _ in range(block.shape[2])]
+        return candidates, torch.cat(blocks, 2), names  # NumPy takes four times as long to join such narrow blocks
 
     def _query(self, histories: Histories, is_now: bool) -> Query:
         latest = histories.newest(self.log.clock, self._end[0])
@@ -143,9 +148,9 @@ def label(features: TeacherFeatures, scorer: CandidateScorer, histories: Histori
     """The teacher's `count` best items for each history."""
     found, source_weights = [], scorer.source_weights.cpu().numpy()
 
-    def features_from(start: int) -> tuple[Ints, torch.Tensor]:
+    def features_from(start: int) -> tuple[Ints, Tensor]:
         candidates, values, _ = features.features(histories[start : start + CHUNK_HISTORIES], is_now, source_weights)
-        return candidates, torch.from_numpy(values).to(scorer.mean.device)
+        return candidates, values.to(scorer.mean.device)
 
     starts = range(0, max(1, len(histories)), CHUNK_HISTORIES)
     for candidates, inputs in prefetched(features_from, starts, torch.get_num_threads()):

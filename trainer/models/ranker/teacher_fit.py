@@ -45,7 +45,9 @@ class Examples(NamedTuple):
 
 class Holdout(NamedTuple):
     examples: Examples
+    input_names: list[str]
     feature_names: list[str]
+    """The input that each feature is from."""
     source_weights: Floats
 
 
@@ -72,9 +74,10 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
             for examples, own_names in _enough(runtime.map(work, range(0, max(1, len(users)), CHUNK_HISTORIES))):
                 found.append(examples)
                 names, targets_found = own_names, targets_found + int((examples.gains > 0).sum())
+            inputs = features.input_names
             del features, work  # before the next fold's are built
     assert source_weights is not None
-    return Holdout(Examples(*map(torch.cat, zip(*found, strict=True))), names, source_weights)
+    return Holdout(Examples(*map(torch.cat, zip(*found, strict=True))), inputs, names, source_weights)
 
 
 def _unknown_pairs(log: EventLog, fold: HoldoutFold) -> Pairs:
@@ -106,7 +109,7 @@ def _examples(
     candidates, values, names = features.features(histories[rows], is_now, source_weights)
     gains = _gains_of(candidates, targets[rows])
     has_target = (gains > 0).any(1)
-    return Examples(torch.from_numpy(values[has_target]).half(), torch.from_numpy(gains[has_target])), names
+    return Examples(values.half()[has_target], torch.from_numpy(gains[has_target])), names
 
 
 def _source_weights(proposals: Proposals, targets: Matrix, count: int) -> Floats:

@@ -5,24 +5,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from sdnet_core.process.memory import release_free_memory
+from sdnet_core.storage.manifest import fingerprint
 from trainer.data.event_log import EventLog
 from trainer.data.histories import Histories
 from trainer.engine.events import Message
 from trainer.engine.job import Job
+from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
 from trainer.features.reviews import Pairs
 from trainer.models.ranker.behaviour import item_factors
 from trainer.models.ranker.content import ItemContent, principal_components
+from trainer.models.ranker.fitted_scorer import FittedScorer
 from trainer.models.ranker.holdout import Task, always_known
 from trainer.models.ranker.inputs import Inputs
 from trainer.models.ranker.networks import has_long_histories, sequence_input
 from trainer.models.ranker.settings import RankerSettings
-from trainer.models.ranker.teacher import Labels, TeacherFeatures, label
+from trainer.models.ranker.teacher import CONTEXT, Labels, TeacherFeatures, label
 from trainer.models.ranker.teacher_fit import fit_scorer, teacher_holdout
-from trainer.nn.candidate_scorer import CandidateScorer
 
 
 class RankingTeacher:
@@ -32,27 +33,47 @@ class RankingTeacher:
         self._job, self._log, self._tasks, self._content = job, log, tasks, content
 
     @functools.cached_property
-    def fitted(self) -> tuple[CandidateScorer, dict[str, float]]:
-        """The network, and what each input is worth. It is a stored feature, so resumes and trials fit it once."""
+    def fitted(self) -> FittedScorer:
+        """The network is a stored feature, so resumes and trials fit it once. An update keeps its ancestor's."""
+        if kept := self._ancestors_scorer():
+            return kept
         job, settings, runtime = self._job, self._job.settings, self._job.runtime
         heads = [tensor.cpu().numpy() for own in job.teachers.values() for tensor in own.values()]
         vectors = settings.vectors and self._content.text.row_vectors.key
-        key = [job.splits, self._tasks, [getattr(settings, name) for name in settings.TEACHER_SETTINGS], vectors, heads]
-        if job.features.lacks("ranking-teacher", key):
+        key = [job.splits, self._tasks, self._settings, vectors, heads]
+        if job.features.lacks("ranking-scorer", key):
             runtime.report(Message("Fitting the ranking teacher"))
             holdout = teacher_holdout(self._log, self._tasks, self._build, settings.seed, runtime)
 
         def compute() -> dict[str, Any]:
             scorer, worth = fit_scorer(holdout, settings.seed, runtime.device)
-            weights = {name: tensor.cpu().numpy() for name, tensor in scorer.state_dict().items()}
-            return weights | {"inputs": np.array(list(worth), str), "worth": np.array(list(worth.values()))}
+            fitted = FittedScorer(
+                scorer.state_dict(), [*worth.values()], self._layout(holdout.input_names), len(self._log)
+            )
+            return {name: tensor.cpu().numpy() for name, tensor in fitted.tensors().items()}
 
-        stored = job.features.get("ranking-teacher", key, compute)
-        worth = dict(zip(stored.pop("inputs").tolist(), stored.pop("worth").tolist(), strict=True))
-        with torch.random.fork_rng([]):
-            scorer = CandidateScorer(len(stored["mean"]), len(stored["source_weights"]))
-        scorer.load_state_dict({name: torch.from_numpy(values) for name, values in stored.items()})
-        return scorer.to(runtime.device), worth
+        return FittedScorer.of(job.features.get("ranking-scorer", key, compute))
+
+    def _ancestors_scorer(self) -> FittedScorer | None:
+        ancestor = self._job.ancestor
+        if not ancestor or not (stored := within(read_teacher(ancestor, "preference"), FIRST_FIT)):
+            return None
+        kept = FittedScorer.of(stored).kept_for(self._layout(self._features.input_names), len(self._log))
+        if not kept:
+            del self._features  # the folds' features need their memory
+        return kept
+
+    @property
+    def _settings(self) -> list[Any]:
+        return [getattr(self._job.settings, name) for name in self._job.settings.TEACHER_SETTINGS]
+
+    def _layout(self, input_names: list[str]) -> int:
+        return int(fingerprint([input_names, self._tasks, self._settings]), 16) >> 1
+
+    @property
+    def input_worth(self) -> dict[str, float]:
+        names = dict.fromkeys(name for name in self._features.input_names if name != CONTEXT)
+        return dict(zip(names, self.fitted.worth, strict=False))
 
     @functools.cached_property
     def _features(self) -> TeacherFeatures:
@@ -60,7 +81,7 @@ class RankingTeacher:
 
     def labeller(self, count: int | None = None) -> Callable[[Histories], Labels]:
         """The result needs no other worker."""
-        scorer, _ = self.fitted
+        scorer = self.fitted.network(self._job.runtime.device)
         return functools.partial(
             label,
             self._features,
