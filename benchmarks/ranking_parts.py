@@ -2,8 +2,8 @@
 
     python -m benchmarks.ranking_parts DATASET FOLDER [--parts ...] [--distillation] [--new-users BEAUTY]
 
-A part is a teacher's input or a key of `CHANGES`. By default it is each input that
-the dataset has. `--distillation` tunes a student that learns from true items alone, and tests it. `--new-users`
+A part is a teacher's input or a key of `CHANGES`. By default it is each input that the dataset has.
+`--distillation` tunes a student that learns from true items alone, and tests it. `--new-users`
 leaves each fifth of the users of Beauty's folder out of training in turn; DATASET is then its `last` split.
 """
 
@@ -19,6 +19,7 @@ from benchmarks.measure import report
 from sdnet_core import lists
 from sdnet_core.evaluation.metrics import hits, user_metrics
 from sdnet_core.formats.dataset import Dataset
+from sdnet_core.formats.model import StoredModel
 from sdnet_core.process.console import say
 from sdnet_core.scoring.topk import Limits
 from sdnet_core.storage.location import Location
@@ -28,6 +29,7 @@ from trainer.data.histories import Histories
 from trainer.engine.job import Job
 from trainer.engine.recipe import Recipe
 from trainer.engine.runtime import Runtime
+from trainer.engine.teacher_files import read_teacher
 from trainer.engine.validation import best_lists, served_rows
 from trainer.models.ranker.model import Ranker
 
@@ -45,9 +47,18 @@ def ndcg(found, targets):
     return round(float(user_metrics(is_hit, np.diff(targets.indptr), 10)[1].mean()), 4)
 
 
+def rating_teacher(dataset, folder):
+    """The review CNN is an input only where a rating head has trained it."""
+    if not (dataset.manifest.rated and dataset.manifest.reviewed):
+        return {}
+    sdnet.train(dataset.location.uri, folder / "rating", heads="rating", refit=False)
+    return {"rating": read_teacher(StoredModel.open(folder / "rating"), "rating")}
+
+
 def ranker(dataset, folder, settings, splits=("train",)):
     runtime, recipe = Runtime(torch.device("cpu"), lambda _: None), Recipe.of("sdnet", None, settings)
-    return Ranker(Job(dataset, recipe.settings, runtime, splits, feature_folder=Location.of(folder / "features")))
+    features, teachers = Location.of(folder / "features"), rating_teacher(dataset, folder)
+    return Ranker(Job(dataset, recipe.settings, runtime, splits, feature_folder=features, teachers=teachers))
 
 
 def validated(dataset, folder, settings):

@@ -127,8 +127,9 @@ def fit(
     """Prepare and train, and give a model that is ready to `recommend`, as `load` does.
 
     `inputs` is a pandas, polars, Arrow or Spark table, or files. `prepare` holds that function's keyword arguments, and
-    the others are those of `train`. The model ends with a fit on every row, unless `final_fit=False`. The dataset and
-    the model are kept in `out`/dataset and `out`/model; with no `out`, nothing stays on disk.
+    the others are those of `train`. The model ends with a fit on every row, unless `final_fit=False`. No test rows are
+    set aside, unless `prepare` names a split. The dataset and the model are kept in `out`/dataset and `out`/model; with
+    no `out`, nothing stays on disk.
     """
     from sdnet_core.formats.dataset import DatasetManifest
     from sdnet_core.formats.model import ModelManifest
@@ -142,7 +143,10 @@ def fit(
         folder = Location.of(stack.enter_context(tempfile.TemporaryDirectory(prefix="sdnet-")) if out is None else out)
         dataset, model = folder / "dataset", folder / "model"
         with spark_when_needed(spark, verbose=verbose) as session:
-            raw = Request.of(with_tables(inputs, session), options_with_tables(prepare or {}, session))
+            prepare = options_with_tables(prepare or {}, session)
+            if all(prepare.get(name) is None for name in ("split", "cutoffs", "validation", "test")):
+                prepare["split"] = "none"
+            raw = Request.of(with_tables(inputs, session), prepare)
             train = _checked_training(train, raw.rated, verbose)
             for location, kind in ((dataset, DatasetManifest.KIND), (model, ModelManifest.KIND)):
                 check_output(location, kind, overwrite=overwrite)

@@ -1,6 +1,10 @@
 import os
 import signal
 
+# Tests run side by side on small tensors, where a second thread only waits for a core. Spawned workers have one too,
+# so they round as this process does. The fixture `two_threads` is for what threads could change.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import benchmarks.harness.load_torch  # noqa: F401  # isort: skip
 
 import pytest
@@ -93,9 +97,7 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture
-def one_thread():
-    """As a test's workers have. Another number of threads rounds differently, which can change a teacher's labels."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+def two_threads():
+    torch.set_num_threads(2)
     yield
-    torch.set_num_threads(before)
+    torch.set_num_threads(1)

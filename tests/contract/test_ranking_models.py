@@ -268,16 +268,21 @@ def test_ranking_metrics_equal_trec_eval(model, dataset):
     assert result["coverage@5"] == len(np.unique(order[np.unique(test.row), :5])) / scores.shape[1]
 
 
+# Another device's rounding can tip a ReLU, or change one of a teacher's labels. On a CPU, noise of 1e-7 in SASRec's
+# gradients moves a score by 1.4% of their spread.
+GPU_SHARE_OF_SPREAD = {"sasrec": 0.03, "sdnet-in-order": 0.003}
+
+
 @pytest.mark.gpu
-def test_cuda_training_matches_the_cpu(recipe, trained, data, tmp_path):
+def test_cuda_training_matches_the_cpu(name, recipe, trained, data, tmp_path):
     sdnet.train(data, tmp_path, **recipe | {"device": "cuda"})
-    assert_same_model(tmp_path, trained)
+    assert_same_model(tmp_path, trained, GPU_SHARE_OF_SPREAD.get(name, 0))
 
 
 @pytest.mark.gpu
-def test_cuda_resumes_a_run_that_was_killed_within_an_epoch(recipe, trained, data, tmp_path):
+def test_cuda_resumes_a_run_that_was_killed_within_an_epoch(name, recipe, trained, data, tmp_path):
     settings = recipe | {"device": "cuda", "log_steps": 1, "checkpoint_seconds": 0}
     with kill_at(12), pytest.raises(Killed):
         sdnet.train(data, tmp_path, **settings)
     sdnet.train(data, tmp_path, **settings)
-    assert_same_model(tmp_path, trained)
+    assert_same_model(tmp_path, trained, GPU_SHARE_OF_SPREAD.get(name, 0))

@@ -86,7 +86,7 @@ def whole_job(tmp_path_factory):
     return folder, command(*words, prefix=prefix, cwd=folder, env=variables), words
 
 
-def test_the_whole_job_with_two_workers(whole_job, tmp_path, one_thread):
+def test_the_whole_job_with_two_workers(whole_job, tmp_path):
     folder, done, words = whole_job
     assert "tuned bias" in done.stdout and "A000000000" in done.stdout
     assert "row-wise on 2 workers" in done.stderr and "rows/s" in done.stderr and "WARN" not in done.stderr
@@ -151,7 +151,7 @@ def test_a_run_moves_between_worker_counts(planted, tmp_path, monkeypatch):
     assert_same_model(tmp_path / "moved", tmp_path / "straight")
 
 
-def test_every_recipe_is_the_same_on_two_workers(planted, implicit_dataset, tmp_path, one_thread):
+def test_every_recipe_is_the_same_on_two_workers(planted, implicit_dataset, tmp_path):
     dataset, runs = dataset_of(tmp_path / "dataset", planted[0][:1000], planted[1]), []
     vectors = vector_file(tmp_path / "v.parquet", planted[0][:900], np.random.default_rng(0).random((900, 5)).tolist())
     recipes = RECIPES | {"vectors": SMALL | {"epochs": 1, "teacher": "vectors", "vectors": vectors, "refit": True}}

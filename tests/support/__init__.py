@@ -147,10 +147,11 @@ def score_tolerance(model, head, scores):
     return 0.01 * np.abs(scores).max()  # the ranking head then magnifies the rating teacher's rounding
 
 
-def assert_same_model(found, expected):
+def assert_same_model(found, expected, share_of_spread=0):
     for head, fit in sdnet.info(expected)["training"].items():
         scores = unclipped(expected, head)
         gap, tolerance = np.abs(unclipped(found, head) - scores).max(), score_tolerance(expected, head, scores)
+        tolerance = max(tolerance, share_of_spread * scores.std())
         assert gap <= tolerance, f"The {head} head's scores differ by {gap:.2g}; their spread is {scores.std():.2g}."
         # A list's measure moves in steps, so its curve agrees less closely.
         curves = [

@@ -78,7 +78,7 @@ def test_an_update_matches_the_cpus(planted, tmp_path, settings):
     today = dataset_of(tmp_path / "today", rows, planted[1])
     sdnet.train(dataset_of(tmp_path / "old", rows[:2400], planted[1]), tmp_path / "first", device="cpu", **settings)
     for device in DEVICES:
-        sdnet.update(tmp_path / "first", today, tmp_path / device, device=device)
+        sdnet.update(tmp_path / "first", today, tmp_path / device, device=device, precision="fp32")
     assert_same_model(tmp_path / "cuda", tmp_path / "cpu")
 
 

@@ -37,6 +37,7 @@ from trainer.kernels.conv_max import conv_max
 from trainer.kernels.conv_max_reference import conv_max_reference, responses
 from trainer.kernels.shortlists_triton import Catalogue
 
+pytestmark = pytest.mark.usefixtures("two_threads")
 LENGTHS = st.lists(st.integers(0, 70), min_size=1, max_size=5)
 EDGES = [0, 1, 2, 3, 33, 34, 35, 70, 0]
 
@@ -107,7 +108,8 @@ def test_autograd_reaches_words_and_filters():
     torch.testing.assert_close(found, expected)
 
 
-def test_keeps_torch_to_its_threads(one_thread):
+def test_keeps_torch_to_its_threads():
+    torch.set_num_threads(1)
     conv_max(*draw([4], 2, 2, 2))
     assert torch.get_num_threads() == 1
 

@@ -47,6 +47,13 @@ def test_the_next_item_follows_the_last_one(walked):
     assert max(worth, key=worth.get) == "transitions"
 
 
+def test_two_threads_repeat_their_model_and_learn_as_much(tmp_path, two_threads):
+    for name in ("first", "second"):
+        trained(tmp_path / name, walks())
+    np.testing.assert_array_equal(*(unclipped(tmp_path / name / "model", "preference") for name in ("first", "second")))
+    assert sdnet.evaluate(tmp_path / "first/model", tmp_path / "first/data", k=2)["ranking"]["hit_rate@2"] > 0.6
+
+
 def test_folding_a_history_in_gives_its_users_stored_scores(walked):
     scorer, histories = sdnet.load(walked / "model", held_out=True), walks()["item"].reshape(USERS, LENGTH)[:, :-1]
     for user in (0, 300, 499):

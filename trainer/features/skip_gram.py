@@ -11,7 +11,7 @@ _COMMON_SHARE = 1e-4  # words with more than this share of the tokens are subsam
 _NOISE_ENTRIES = 1 << 20
 
 
-def skip_gram(offsets: NDArray[np.int64], tokens: NDArray[np.int32], dim: int, passes: int) -> NDArray[np.float32]:
+def skip_gram(offsets: NDArray[np.int32], tokens: NDArray[np.int32], dim: int, passes: int) -> NDArray[np.float32]:
     """[largest token + 1, dim]. Text n is `tokens[offsets[n]:offsets[n + 1]]`."""
     random, counts = np.random.default_rng(0), np.bincount(tokens)
     rarity = _COMMON_SHARE * len(tokens) / counts.clip(min=1)

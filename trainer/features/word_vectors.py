@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from sdnet_core.errors import SDNetError
 from sdnet_core.formats.dataset import PAD_TOKEN
+from sdnet_core.lists import matrix_of
 from sdnet_core.storage.location import Location
 from trainer.data.batches import InteractionLoader
 from trainer.engine.events import Message
@@ -47,11 +47,11 @@ def start_words(words: Tensor, source: str, job: Job[Any]) -> None:
 
 def _skip_gram(job: Job[Any], dim: int) -> Arrays:
     reviews = InteractionLoader(job.dataset, ["train"], job.runtime, 10_000).read(0, _SKIP_GRAM_REVIEWS)["tokens"]
-    if not len(tokens := pc.list_flatten(reviews).to_numpy().astype(np.int32)):
+    packed = matrix_of(reviews, None, job.dataset.manifest.rows("vocabulary"))
+    if not len(tokens := packed.indices):
         return {"tokens": np.zeros(0, np.int64), "vectors": np.zeros((0, dim), np.float32)}
-    offsets = np.append(0, pc.list_value_length(reviews).fill_null(0).to_numpy().cumsum())
     passes, seen = min(10, -(-_SKIP_GRAM_TOKENS // len(tokens))), np.flatnonzero(np.bincount(tokens))
-    return {"tokens": seen, "vectors": skip_gram(offsets, tokens, dim, passes)[seen]}
+    return {"tokens": seen, "vectors": skip_gram(packed.indptr, tokens, dim, passes)[seen]}
 
 
 def _read(file: Location, job: Job[Any], dim: int) -> Arrays:

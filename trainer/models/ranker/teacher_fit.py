@@ -23,7 +23,8 @@ from trainer.models.ranker.teacher import CHUNK_HISTORIES, CONTEXT, Proposals, T
 from trainer.nn.candidate_scorer import CandidateScorer
 from trainer.nn.keyed import seeded
 
-_ENOUGH_TARGETS, _FEW_TARGETS = 5000, 1000  # among the candidates, for each task
+# Among the candidates: for the task that known users are served by, for that task with fallback folds, and for another.
+_ENOUGH_TARGETS, _LEAST_TARGETS, _OTHER_TARGETS = 5000, 500, 1000
 _MOST_EXAMPLES, _MOST_USERS = 8192, 32_768  # from one fold
 _SEARCHED_USERS, _SOURCE_FACTORS = 4096, (2.5, 0.4)
 _BATCH, _LEAST_STEPS, _EPOCHS, _CHECKS, _LEARNING_RATE = 128, 100, 10, 5, 0.015
@@ -57,7 +58,8 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
     for task in tasks:
         targets_found = 0
         for fold in folds(log, task, seed):
-            if targets_found >= (_FEW_TARGETS if fold.is_fallback or task != tasks[0] else _ENOUGH_TARGETS):
+            wanted = _OTHER_TARGETS if task != tasks[0] else _LEAST_TARGETS if fold.is_fallback else _ENOUGH_TARGETS
+            if targets_found >= wanted:
                 break
             targets = log.only(fold.is_target & (log.gains > 0))
             if found and not len(targets):
@@ -72,6 +74,8 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
                 source_weights = _source_weights(proposals, gains[:_SEARCHED_USERS], min(64, log.item_count))
             work = functools.partial(_examples, features, histories, gains, fold.task.is_now, source_weights)
             for examples, own_names in _enough(runtime.map(work, range(0, max(1, len(users)), CHUNK_HISTORIES))):
+                if wanted == _LEAST_TARGETS:  # a fallback only makes up the number, or it would outweigh the real folds
+                    examples = Examples(*(own[: max(0, wanted - targets_found)] for own in examples))
                 found.append(examples)
                 names, targets_found = own_names, targets_found + int((examples.gains > 0).sum())
             inputs = features.input_names
