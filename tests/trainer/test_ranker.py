@@ -47,11 +47,14 @@ def test_the_next_item_follows_the_last_one(walked):
     assert max(worth, key=worth.get) == "transitions"
 
 
-def test_two_threads_repeat_their_model_and_learn_as_much(tmp_path, two_threads):
+def test_two_threads_repeat_their_model_and_learn_as_much(walked, tmp_path, two_threads):
+    alone = sdnet.info(walked / "model")["training"]["preference"]["validation"]
     for name in ("first", "second"):
         trained(tmp_path / name, walks())
     np.testing.assert_array_equal(*(unclipped(tmp_path / name / "model", "preference") for name in ("first", "second")))
-    assert sdnet.evaluate(tmp_path / "first/model", tmp_path / "first/data", k=2)["ranking"]["hit_rate@2"] > 0.6
+    assert sdnet.info(tmp_path / "first/model")["training"]["preference"]["validation"] == pytest.approx(
+        alone, abs=0.01
+    )
 
 
 def test_folding_a_history_in_gives_its_users_stored_scores(walked):
