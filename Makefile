@@ -9,7 +9,7 @@ OLDEST_SPARK := .venv/oldest-pyspark
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: install java demo test lint lock
+.PHONY: install java demo test test-all lint lock
 
 install: $(INSTALLED) java
 
@@ -34,8 +34,9 @@ $(OLDEST_SPARK): | $(INSTALLED)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --target $@.partial 'pyspark==4.0.*'
 	mv $@.partial $@
 
-test: install $(OLDEST_SPARK)
-	$(BIN)/python -m pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder
+test: SELECTION := -m 'not slow'
+test test-all: install $(OLDEST_SPARK)
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder $(SELECTION)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

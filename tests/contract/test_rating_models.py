@@ -141,6 +141,7 @@ def test_the_teacher_pays_where_text_says_more_than_ratings(tmp_path):
     assert max(errors["cnn alone"], errors["default"]) < 0.95 * errors["none"]
 
 
+@pytest.mark.slow
 def test_the_default_keeps_up_with_both_yardsticks_on_real_reviews(spark, tmp_path):
     sdnet.prepare(shared("data/amazon2014/reviews_Musical_Instruments_5.json.gz"), tmp_path / "d", spark=spark)
     sdnet.train(tmp_path / "d", tmp_path / "m")

@@ -122,6 +122,7 @@ def train_as_worker(runtime, runs):
         work(run, runtime)
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_worker_counts(planted, tmp_path, monkeypatch):
     """From one process to 2, 1 and 3 workers. One worker's batches have no text, and another's one word a review.
 
@@ -176,7 +177,7 @@ def test_every_recipe_is_the_same_on_two_workers(planted, implicit_dataset, tmp_
             np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=f"{name}, {head}")
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL])
 def test_ending_the_command_leaves_no_process(dataset, tmp_path, how):
     settings = flags(SMALL | {"epochs": 1000, "patience": 0})
     with start("train", dataset, "--out", tmp_path, "--workers", 1, *settings) as process:

@@ -73,12 +73,14 @@ def test_more_workers_than_the_cluster_holds_are_refused(cluster, dataset, tmp_p
     assert process.returncode == 1
 
 
+@pytest.mark.slow
 def test_doctor_compares_the_cluster_with_one_process(cluster, tmp_path):
     done = command("doctor", "--distributed", "--address", cluster.address, "--storage", tmp_path, env=cluster.env)
     assert "ok    Distributed training: 2 workers match one process" in done.stdout
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_elastic_workers_outlive_a_node(cluster, submitted, dataset, tmp_path):
     with train(cluster, dataset, tmp_path, "1:3") as process:
         assert "Workers: 2" in next(line for line in process.stderr if "process ids" in line)
@@ -89,6 +91,7 @@ def test_elastic_workers_outlive_a_node(cluster, submitted, dataset, tmp_path):
     assert_same_model(tmp_path, submitted[0])
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_see_the_output_stops_the_run(cluster, dataset, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace")
@@ -115,6 +118,7 @@ def test_workers_that_cannot_start_are_not_retried_for_ever():
     assert isinstance(told[2], sdnet.SDNetError) and "No module named 'torch'" in str(told[2])
 
 
+@pytest.mark.slow
 def test_an_autoscaling_cluster_is_waited_for_until_the_time_is_up(dataset, tmp_path):
     kinds = {"head": (0, 0), "worker": (2, 2)}
     config = {

@@ -63,6 +63,7 @@ def in_turn(send, home):
         case(send, home)
 
 
+@pytest.mark.slow
 def test_the_driver_outlives_successes_errors_timeouts_and_ctrl_c(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = []

@@ -84,6 +84,7 @@ def test_the_oldest_pyspark(same_results):
 
 
 @needs_oldest
+@pytest.mark.slow
 def test_spark_connect_in_the_oldest_pyspark(same_results, tmp_path):
     with connect_server(OLDEST / "pyspark", tmp_path) as address:
         same_results(address, "4.0.", OLDEST)

@@ -65,6 +65,7 @@ def test_the_bundle_scores_on_executors_with_no_torch(bare, model, tmp_path):
     assert score_rows(tmp_path / "scores") == expected_rows(model, 3)
 
 
+@pytest.mark.slow
 def test_a_failed_task_and_a_killed_executor_change_no_row(bare, spark, model, tmp_path):
     sdnet.synth(reviews := tmp_path / "reviews.json", reviews=1000)
     log = submit(bare, tmp_path, ROOT / "tests/support/flaky_job.py", reviews, model, tmp_path)
@@ -75,6 +76,7 @@ def test_a_failed_task_and_a_killed_executor_change_no_row(bare, spark, model, t
     assert score_rows(tmp_path / "scores") == expected_rows(model, 5)
 
 
+@pytest.mark.slow
 def test_master_and_settings_pass_through_and_the_code_is_shipped(bare, model, tmp_path):
     conf = [f"spark.pyspark.python={bare[1]['PYSPARK_PYTHON']}", "spark.eventLog.enabled=true"]
     conf += [f"spark.eventLog.dir={tmp_path}"]

@@ -49,6 +49,7 @@ def test_tune_resumes_and_never_sees_test_ratings(search, planted, tmp_path):
         sdnet.tune(dataset, tmp_path / "search", model="pmf")
 
 
+@pytest.mark.slow
 def test_tune_runs_trials_side_by_side_on_ray(search, dataset, tmp_path):
     settings = flags({"epochs": 3, "dim": 4})
     done = command(

@@ -59,7 +59,7 @@ def test_datasets_and_models_live_anywhere(place, planted, model):
     assert sdnet.evaluate(f"{place}/model", f"{place}/dataset")["same_dataset"]
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("overwrite", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_kill_at_any_change_to_storage_resumes_to_the_same_model(place, tmp_path, overwrite):
     dataset = dataset_of(tmp_path / "dataset", *planted_reviews(200, vocabulary=100))
     settings = SMALL | {"preset": "paper", "epochs": 2, "batch_size": 64, "log_steps": 2, "checkpoint_seconds": 0}
@@ -99,6 +99,7 @@ def has_checkpoint(out, epoch):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes(place, dataset, straight):
     out = (place / "model").uri
     words = ("train", dataset, "--out", out, *flags(LONG))
