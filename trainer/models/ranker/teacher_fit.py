@@ -111,9 +111,9 @@ def _examples(
 ) -> tuple[Examples, list[str]]:
     rows = slice(start, start + CHUNK_HISTORIES)
     candidates, values, names = features.features(histories[rows], is_now, source_weights)
-    gains = _gains_of(candidates, targets[rows])
+    gains = torch.from_numpy(_gains_of(candidates, targets[rows]))
     has_target = (gains > 0).any(1)
-    return Examples(values.half()[has_target], torch.from_numpy(gains[has_target])), names
+    return Examples(values.half()[has_target], gains[has_target]), names
 
 
 def _source_weights(proposals: Proposals, targets: Matrix, count: int) -> Floats:
