@@ -168,6 +168,8 @@ def _local_conf() -> dict[str, str]:
         "spark.buffer.pageSize": "4m",  # each sort and aggregate clears a page, however few its rows
         "spark.sql.inMemoryColumnarStorage.compressed": "false",
         "spark.sql.inMemoryColumnarStorage.batchSize": "2048",
+        # With any other limit, Spark measures the batch after each row. The jobs bound a partition's bytes already.
+        "spark.sql.execution.arrow.maxBytesPerBatch": str((1 << 31) - 1),
         # The jobs size their own shuffles and choose their own joins, so more planning would only take time.
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.shuffle.partitions": str(cores),
