@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.ranker_scale import write_events
 from sdnet.datasets.planted import planted_implicit, planted_reviews, write_dataset
 
 
@@ -15,6 +16,11 @@ def reviews(out, rows):
 def implicit(out, rows):
     """No ratings, but tags and friends."""
     planted_implicit(out, users=rows // 12, items=rows // 5)
+
+
+def events(out, rows):
+    """No ratings, but times and item text. It needs 10,000 rows or more."""
+    write_events(out, rows)
 
 
 def short_reviews(out, rows):
@@ -58,5 +64,5 @@ def _with(table, **columns):
 
 SHAPES = {
     shape.__name__.replace("_", " "): shape
-    for shape in (reviews, implicit, short_reviews, long_reviews, skewed, few_users, few_items)
+    for shape in (reviews, implicit, events, short_reviews, long_reviews, skewed, few_users, few_items)
 }

@@ -80,8 +80,8 @@ def using(work, shape="reviews", rows=USUAL_ROWS):
     return Case(lambda at: lambda: work(at), shape, rows, needs_model=True)
 
 
-def query(ask, shape):
-    return Case(lambda at: functools.partial(ask, sdnet.load(at.model)), shape, ODD_ROWS, True, median_seconds)
+def query(ask, shape, rows=ODD_ROWS):
+    return Case(lambda at: functools.partial(ask, sdnet.load(at.model)), shape, rows, True, median_seconds)
 
 
 def first(side, count):
@@ -136,7 +136,16 @@ def run_report(at):
 
 
 RATERS, TOWERS = ("bias", "mf", "pmf"), ("deepconn", "transnet", "transnet-ext")
-RANKERS = [name for name in MODELS if name not in ("sdnet", *RATERS, *TOWERS)]
+ORDERED = ("recent-popularity", "pctm", "sasrec")
+RANKERS = [name for name in MODELS if name not in ("sdnet", *RATERS, *TOWERS, *ORDERED)]
+EVENT_QUERIES = {
+    "a user with recent events": lambda model: model.recommend(first(model.users, 1), recent=first(model.items, 5)),
+    "200 users with diversity": lambda model: model.recommend(first(model.users, 200), diversity=0.3),
+    "similar to every item": lambda model: model.similar(first(model.items, model.items.count)),
+    "next after every item": lambda model: model.next_items(first(model.items, model.items.count)),
+    "best users for 20 items": lambda model: model.best_users(first(model.items, 20)),
+    "why this item": lambda model: model.why(first(model.users, 1)[0].as_py(), first(model.items, 1)[0].as_py()),
+}
 ODD_SHAPES = ("short reviews", "skewed", "few users", "few items")
 CASES = {
     "nothing": Case(lambda at: lambda: None),
@@ -145,6 +154,8 @@ CASES = {
     # Their default word vectors are the case `skip-gram`.
     **{f"train {name}": training(rows=SLOW_ROWS, model=name, word_vectors="random") for name in TOWERS},
     **{f"train {name}": training("implicit", ODD_ROWS, model=name) for name in RANKERS},
+    **{f"train {name}": training("events", model=name) for name in ORDERED},
+    "train sdnet, events": Case(default_training, "events"),
     "train ctr on ratings": training(rows=SLOW_ROWS, model="ctr"),
     "teacher cnn": training(heads="rating"),
     "teacher lstm": training(rows=SLOW_ROWS, heads="rating", teacher="lstm"),
@@ -162,6 +173,7 @@ CASES = {
     "evaluate, K=1000": using(lambda at: sdnet.evaluate(at.model, at.dataset, k=1000)),
     "evaluate, skewed": using(lambda at: sdnet.evaluate(at.model, at.dataset), "skewed", ODD_ROWS),
     "update": using(lambda at: sdnet.update(at.model, at.dataset, at.out)),
+    "update, events": using(lambda at: sdnet.update(at.model, at.dataset, at.out), "events"),
     "new items": Case(new_items, needs_model=True),
     "explain": using(lambda at: sdnet.explain(at.model, "a great guitar " * (at.rows // 100))),
     "report": Case(run_report, needs_model=True),
@@ -171,6 +183,7 @@ CASES = {
     "200 users, K=1000": query(lambda model: model.recommend(first(model.users, 200), 1000), "few users"),
     "every user, few items": query(lambda model: model.recommend(first(model.users, model.users.count)), "few items"),
     "a user who has most items": query(lambda model: model.recommend(first(model.users, 1)), "skewed"),
+    **{f"query: {name}": query(ask, "events", USUAL_ROWS) for name, ask in EVENT_QUERIES.items()},
     "fold in 10 items": query(lambda model: model.recommend_new(first(model.items, 10)), "few users"),
     "fold in half the items": query(
         lambda model: model.recommend_new(first(model.items, model.items.count // 2)), "few users"
