@@ -20,7 +20,7 @@ def implicit(out, rows):
 
 def events(out, rows):
     """No ratings, but times and item text. It needs 10,000 rows or more."""
-    write_events(out, rows)
+    write_events(out.uri, rows)
 
 
 def short_reviews(out, rows):
