@@ -34,3 +34,6 @@ def test_a_folder_keeps_the_model_and_is_not_overwritten_unasked(spark, tmp_path
     assert sdnet.load(tmp_path / "out/model").recommend(["u1"], 3) == model.recommend(["u1"], 3)
     with pytest.raises(sdnet.SDNetError, match="overwrite"):
         sdnet.fit(rows, tmp_path / "out", model="item-knn")
+    assert sdnet.info(tmp_path / "out/dataset")["test"]
+    sdnet.fit(rows, tmp_path / "out", model="item-knn", overwrite=True)
+    assert not sdnet.info(tmp_path / "out/dataset")["test"]

@@ -11,6 +11,7 @@ from sdnet_core.lists import Matrix
 from tests.support import fingerprint, unclipped
 from tests.support.sequences import DAY, ITEMS, LENGTH, USERS, item_id, log_dataset, user_id, walks
 from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
+from trainer.models.ranker import teaching
 from trainer.models.ranker.fitted_scorer import FittedScorer
 
 SMALL = {"model": "sdnet", "preference_dim": 24, "preference_topics": 12, "heads": "preference", "refit": False}
@@ -203,6 +204,20 @@ def test_an_update_learns_new_events_and_keeps_the_old(walked, tmp_path):
 def test_an_updates_schedule_is_as_long_as_its_epochs(walked, tmp_path, options, epochs):
     found = sdnet.update(walked / "model", walked / "data", tmp_path, refit=False, **options)
     assert found["training"]["preference"]["epochs"] == found["settings"]["preference_epochs"] == epochs
+
+
+def test_last_events_only_make_up_the_number_of_the_teachers_targets(tmp_path, monkeypatch):
+    """Few of these users have events on both sides of a cutoff, but each has several last events."""
+    counts, fit_scorer = [], teaching.fit_scorer
+
+    def counting(holdout, *others):
+        counts.append(int((holdout.examples.gains > 0).sum()))
+        return fit_scorer(holdout, *others)
+
+    monkeypatch.setattr(teaching, "fit_scorer", counting)
+    columns = walks(users=900)
+    trained(tmp_path, columns | {"part": np.full(len(columns["user"]), "train")}, {"preference_epochs": 1})
+    assert counts == [500]
 
 
 def kept_scorer(model):
