@@ -152,6 +152,7 @@ def test_a_run_moves_between_worker_counts(planted, tmp_path, monkeypatch):
     assert_same_model(tmp_path / "moved", tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_every_recipe_is_the_same_on_two_workers(planted, implicit_dataset, tmp_path):
     dataset, runs = dataset_of(tmp_path / "dataset", planted[0][:1000], planted[1]), []
     vectors = vector_file(tmp_path / "v.parquet", planted[0][:900], np.random.default_rng(0).random((900, 5)).tolist())

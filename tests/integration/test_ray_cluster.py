@@ -55,6 +55,7 @@ def test_output_in_the_working_copy_is_refused(cluster, dataset):
     assert done.returncode != 0 and "temporary working copy" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_restarted_and_the_model_is_the_same(cluster, submitted, dataset, tmp_path):
     with train(cluster, dataset, tmp_path, 2) as process:
         victim = int(next(line for line in process.stderr if "process ids" in line).split()[-1])

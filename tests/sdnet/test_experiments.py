@@ -115,6 +115,7 @@ def test_controls_follow_the_sdnet_entry(tmp_path):
         recipes_of(["sdnet"], {"rnak": 3})
 
 
+@pytest.mark.slow
 def test_compare_caches_its_runs_and_its_figures_are_right(spark, tmp_path, capsys):
     sdnet.synth(raw := tmp_path / "reviews.json", reviews=1500)
     options = SMALL | {"seeds": [3, 4], "epochs": 2, "spark": spark}

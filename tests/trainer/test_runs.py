@@ -59,6 +59,7 @@ def test_datasets_and_models_live_anywhere(place, planted, model):
     assert sdnet.evaluate(f"{place}/model", f"{place}/dataset")["same_dataset"]
 
 
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3", marks=pytest.mark.slow)], indirect=True)
 @pytest.mark.parametrize("overwrite", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_kill_at_any_change_to_storage_resumes_to_the_same_model(place, tmp_path, overwrite):
     dataset = dataset_of(tmp_path / "dataset", *planted_reviews(200, vocabulary=100))
