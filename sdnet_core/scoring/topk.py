@@ -1,5 +1,6 @@
 """Exact top-K over items that arrive a part at a time. The score matrix is never held."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -183,6 +184,9 @@ class Heaps:
         return scores, items
 
     def _in_threads(self, work: Callable[[slice], None], count: int, step: int) -> None:
+        """In tasks of at most `step` users. If there are several, each thread gets as many."""
+        pieces = 1 if count <= step else self._threads * math.ceil(count / step / self._threads)
+        step = max(1, math.ceil(count / pieces))
         tasks = [slice(start, start + step) for start in range(0, count, step)]
         if self._threads == 1 or len(tasks) < 2:
             list(map(work, tasks))
