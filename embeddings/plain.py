@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from embeddings import adagrad_cpu
 from embeddings.tables import ADAGRAD_EPS, Shard, Tables, TableSpec
 
 
@@ -40,18 +41,22 @@ class PlainTables(Tables):
         return rows
 
     def _update(self, shard: Shard, ids: Tensor, grad: Tensor) -> None:
-        weights, places = shard.tensors["weights"], self._places[shard.spec.key]
+        update = reference_update if grad.is_cuda else adagrad_cpu.update
         if self._triton:
             from embeddings import adagrad_triton
 
-            adagrad_triton.update(shard, places, ids, grad, self._learning_rate)
-            return
-        # Sum a repeated id's gradients into one of its places, and leave zero in the others.
-        places[ids] = torch.arange(len(ids), device=ids.device)
-        summed = torch.zeros_like(grad).index_add_(0, places[ids], grad)
-        squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1), alpha=1 / shard.spec.stored_dim)
-        summed /= squares[ids, None].sqrt() + ADAGRAD_EPS
-        weights.index_add_(0, ids, summed, alpha=-self._learning_rate)
+            update = adagrad_triton.update
+        update(shard, self._places[shard.spec.key], ids, grad, self._learning_rate)
+
+
+def reference_update(shard: Shard, places: Tensor, ids: Tensor, grad: Tensor, learning_rate: float) -> None:
+    """Row-wise Adagrad. `places` is scratch space, with a value for each row of the table."""
+    # Sum a repeated id's gradients into one of its places, and leave zero in the others.
+    places[ids] = torch.arange(len(ids), device=ids.device)
+    summed = torch.zeros_like(grad).index_add_(0, places[ids], grad)
+    squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1), alpha=1 / shard.spec.stored_dim)
+    summed /= squares[ids, None].sqrt() + ADAGRAD_EPS
+    shard.tensors["weights"].index_add_(0, ids, summed, alpha=-learning_rate)
 
 
 def _allocate(spec: TableSpec, device: torch.device) -> dict[str, Tensor]:

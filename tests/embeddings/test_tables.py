@@ -8,7 +8,8 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.harness.gloo import on_workers
-from embeddings.plain import PlainTables
+from embeddings import adagrad_cpu
+from embeddings.plain import PlainTables, reference_update
 from embeddings.tables import TableSpec
 from sdnet import SDNetError
 from sdnet_core.storage.location import Location
@@ -61,6 +62,17 @@ def test_plain_tables_follow_row_wise_adagrad_and_add_to_state():
         expected.data -= 0.1 * grad / (squares.sqrt() + 1e-8)
     torch.testing.assert_close(wide, expected.data)
     assert state[:, 0].tolist() == (3 * user.bincount(minlength=11)).tolist()
+
+
+@pytest.mark.parametrize("ids", [[], [4, 0, 9], [3, 5, 3, 3]])
+def test_the_cpus_update_equals_the_reference_and_leaves_the_gradient_alone(ids):
+    grad, found = torch.randn(len(ids), 3, generator=torch.Generator().manual_seed(0)), []
+    for update in (adagrad_cpu.update, reference_update):
+        (shard,), given = PlainTables(SPECS[1:2], 0.1, CPU).shards(), grad.clone()
+        for rate in (0.1, 0.03):
+            update(shard, torch.zeros(11).long(), torch.tensor(ids).long(), given, rate)
+        found.append((shard.tensors, given))
+    torch.testing.assert_close(*found)
 
 
 def test_sequence_and_pooled_lookups_equal_indexing():
