@@ -19,6 +19,19 @@ Array = NDArray[Any]
 
 
 @compiled()
+def weighted_lists(ids: Ints, weights: Floats, lists: tuple[Ints, Ints, Floats]) -> tuple[Floats, Ints, Ints]:
+    """Rows `ids` of a CSR matrix, each times its weight: their values, items and offsets."""
+    (list_offsets, list_items, list_values), offsets = lists, np.zeros(len(ids) + 1, np.int32)
+    offsets[1:] = np.cumsum(list_offsets[ids + 1] - list_offsets[ids])
+    values, items = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], np.int32)
+    for n, weight in enumerate(weights):
+        source, target = np.uint64(list_offsets[ids[n]]), np.uint64(offsets[n])
+        for at in range(np.uint64(offsets[n + 1] - offsets[n])):
+            values[target + at], items[target + at] = weight * list_values[source + at], list_items[source + at]
+    return values, items, offsets
+
+
+@compiled()
 def best_candidates(
     proposals: tuple[Ints, Ints, Floats],
     hidden: tuple[Ints, Ints],
@@ -122,13 +135,19 @@ def pooled_directions(offsets: Array, ids: Ints, pools: Floats, vectors: Floats)
 @compiled(fastmath=True)
 def candidate_products(queries: Floats, vectors: Floats, candidates: Ints) -> Floats:
     """Products of each candidate's vector with its history's `queries` [histories, P, D]: P features."""
-    found = np.empty((*candidates.shape, queries.shape[1]), np.float32)
-    for row in range(len(candidates)):
-        for column, item in enumerate(candidates[row]):
-            vector = vectors[item]
+    found, last = np.empty((*candidates.shape, queries.shape[1]), np.float32), candidates.shape[1] - 1
+    for row, items in enumerate(candidates):
+        for a in range(0, len(items), 4):  # four at a time share each load of the query
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            of_a, of_b, of_c, of_d = vectors[items[a]], vectors[items[b]], vectors[items[c]], vectors[items[d]]
             for pool in range(queries.shape[1]):
-                query, total = queries[row, pool], np.float32(0)
-                for k in range(len(vector)):
-                    total += query[k] * vector[k]
-                found[row, column, pool] = total
+                query = queries[row, pool]
+                sum_a = sum_b = sum_c = sum_d = np.float32(0)
+                for k in range(len(query)):
+                    sum_a += query[k] * of_a[k]
+                    sum_b += query[k] * of_b[k]
+                    sum_c += query[k] * of_c[k]
+                    sum_d += query[k] * of_d[k]
+                found[row, a, pool], found[row, b, pool] = sum_a, sum_b
+                found[row, c, pool], found[row, d, pool] = sum_c, sum_d
     return found

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sdnet_core.lists import Matrix, scaled_rows
+from sdnet_core.lists import Matrix
 from trainer.data.event_log import EventLog, Floats
 from trainer.data.histories import MOST_EVENTS, Histories
 from trainer.kernels import candidate_features as kernels
@@ -42,9 +42,9 @@ class Bags(NamedTuple):
     def proposals(self, lists: Matrix) -> Matrix:
         """Histories x items: the ids' rows of `lists`, weighted and laid end to end."""
         entries = np.flatnonzero(self.weights >= _LEAST_PROPOSING)
-        rows = scaled_rows(lists[self.ids[entries]], self.weights[entries])
-        offsets = rows.indptr[entries.searchsorted(self.offsets)]
-        return Matrix((rows.data, rows.indices, offsets), (len(offsets) - 1, lists.shape[1]))
+        values, items, offsets = kernels.weighted_lists(self.ids[entries], self.weights[entries], _arrays(lists))
+        offsets = offsets[entries.searchsorted(self.offsets)]
+        return Matrix((values, items, offsets), (len(offsets) - 1, lists.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,9 @@ def history_bags(log: EventLog, histories: Histories, is_ordered: bool, has_disl
 
 def list_input(lists: Matrix, values: Floats | None = None, bags_of: Callable[[Query], Bags] | None = None) -> Input:
     """Each id has a short list of items, with scores. `values` [entries, V] are features in place of the scores."""
-    arrays = *_pattern(lists), np.ascontiguousarray(lists.data[:, None] if values is None else values, np.float32)
+    offsets, items, scores = _arrays(lists)
+    lists = Matrix((scores, items, offsets), lists.shape)  # converted once, and not for each batch
+    arrays = offsets, items, np.ascontiguousarray(scores[:, None] if values is None else values, np.float32)
 
     def apply(query: Query) -> InputResult:
         bags = bags_of(query) if bags_of else query.items
@@ -119,7 +121,7 @@ def vector_input(vectors: Floats) -> Input:
 
 def sparse_input(rows: Matrix) -> Input:
     """Products of a candidate's sparse row, such as its words or its categories, with the history's."""
-    arrays = *_pattern(rows), rows.data.astype(np.float32, copy=False)
+    arrays = _arrays(rows)
     return lambda query: InputResult(
         lambda candidates: kernels.pooled_sparse_products(candidates, *query.items[:3], arrays, rows.shape[1])
     )
@@ -131,5 +133,6 @@ def item_input(values: NDArray[Any]) -> Input:
     return lambda _: InputResult(lambda candidates: features.take(candidates, 0))
 
 
-def _pattern(matrix: Matrix) -> tuple[Ints, Ints]:
-    return matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False)
+def _arrays(matrix: Matrix) -> tuple[Ints, Ints, Floats]:
+    offsets, columns = (own.astype(np.int32, copy=False) for own in (matrix.indptr, matrix.indices))
+    return offsets, columns, matrix.data.astype(np.float32, copy=False)
