@@ -1,5 +1,7 @@
 """SDNet's ranking head, end to end: what it learns from order, events and content, and how it serves."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -233,10 +235,8 @@ def test_an_update_keeps_the_teachers_network_of_the_first_fit(walked, tmp_path,
     assert all(tensor.equal(kept.weights[name]) for name, tensor in first.weights.items())
     assert choices(tmp_path / "updated") == choices(walked / "model")
     # It is due again after much growth, or after a week of updates.
-    assert not kept.kept_for(kept.layout, 2 * kept.events)
-    for _ in range(5):
-        kept = kept.kept_for(kept.layout, kept.events)
-    assert not kept.kept_for(kept.layout, kept.events)
+    assert kept.updates == 1 and not kept.is_fresh(2 * kept.events)
+    assert [replace(kept, updates=count).is_fresh(kept.events) for count in (5, 6)] == [True, False]
 
 
 def test_an_update_with_other_inputs_fits_the_teacher_again(walked, tmp_path):

@@ -1,6 +1,6 @@
 """The ranking teacher's fitted network, as it is stored, and as one update hands it to the next."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -41,9 +41,8 @@ class FittedScorer:
         scorer.load_state_dict(self.weights)
         return scorer.to(device)
 
-    def kept_for(self, layout: int, events: int) -> Self | None:
-        """For an update, unless it is due to be fitted again. How to weigh the inputs changes far more slowly than
+    def is_fresh(self, events: int) -> bool:
+        """Whether an update to a log of this size may keep it. How to weigh the inputs changes far more slowly than
         the inputs do, and learning it takes several folds, each with all features built anew.
         """
-        is_fresh = self.updates < _MOST_UPDATES and abs(events - self.events) <= _MOST_GROWTH * events
-        return replace(self, updates=self.updates + 1) if is_fresh and layout == self.layout else None
+        return self.updates < _MOST_UPDATES and abs(events - self.events) <= _MOST_GROWTH * events

@@ -58,7 +58,8 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
     for task in tasks:
         targets_found = 0
         for fold in folds(log, task, seed):
-            wanted = _OTHER_TARGETS if task != tasks[0] else _LEAST_TARGETS if fold.is_fallback else _ENOUGH_TARGETS
+            is_top_up = fold.is_fallback and task == tasks[0]
+            wanted = _LEAST_TARGETS if is_top_up else _ENOUGH_TARGETS if task == tasks[0] else _OTHER_TARGETS
             if targets_found >= wanted:
                 break
             targets = log.only(fold.is_target & (log.gains > 0))
@@ -74,7 +75,7 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
                 source_weights = _source_weights(proposals, gains[:_SEARCHED_USERS], min(64, log.item_count))
             work = functools.partial(_examples, features, histories, gains, fold.task.is_now, source_weights)
             for examples, own_names in _enough(runtime.map(work, range(0, max(1, len(users)), CHUNK_HISTORIES))):
-                if wanted == _LEAST_TARGETS:  # a fallback only makes up the number, or it would outweigh the real folds
+                if is_top_up:  # a fallback only makes up the number, or it would outweigh the real folds
                     examples = Examples(*(own[: max(0, wanted - targets_found)] for own in examples))
                 found.append(examples)
                 names, targets_found = own_names, targets_found + int((examples.gains > 0).sum())

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,10 +59,12 @@ class RankingTeacher:
         ancestor = self._job.ancestor
         if not ancestor or not (stored := within(read_teacher(ancestor, "preference"), FIRST_FIT)):
             return None
-        kept = FittedScorer.of(stored).kept_for(self._layout(self._features.input_names), len(self._log))
-        if not kept:
-            del self._features  # the folds' features need their memory
-        return kept
+        if not (scorer := FittedScorer.of(stored)).is_fresh(len(self._log)):
+            return None
+        if scorer.layout == self._layout(self._features.input_names):
+            return replace(scorer, updates=scorer.updates + 1)
+        del self._features  # the folds' features need their memory
+        return None
 
     @property
     def _settings(self) -> list[Any]:
