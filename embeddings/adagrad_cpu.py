@@ -11,10 +11,10 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 
-def update(shard: Shard, places: Tensor, ids: Tensor, grad: Tensor, learning_rate: float) -> None:
+def update(shard: Shard, places: Tensor, ids: Tensor, grad: Tensor, rate: float) -> None:
     tensors = shard.tensors["weights"], shard.tensors["squares"], places, ids.long().contiguous(), grad.contiguous()
     weights, squares, at, rows, slopes = (tensor.detach().numpy() for tensor in tensors)
-    _update(weights, squares, at, rows, slopes, 1 / shard.spec.stored_dim, float(learning_rate), ADAGRAD_EPS)
+    _update(weights, squares, at, rows, slopes, 1 / shard.spec.stored_dim, float(rate), ADAGRAD_EPS)
 
 
 @compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -25,8 +25,8 @@ def _update(
         places[ids[n]] = n
     repeats = np.flatnonzero(places[ids] != np.arange(len(ids)))
     summed = grad.copy() if len(repeats) else grad
-    for n in repeats:
-        total, slope = summed[places[ids[n]]], grad[n]
+    for repeat in repeats:
+        total, slope = summed[places[ids[repeat]]], grad[repeat]
         for k in range(len(total)):
             total[k] += slope[k]
     for n, row in enumerate(ids):

@@ -49,14 +49,14 @@ class PlainTables(Tables):
         update(shard, self._places[shard.spec.key], ids, grad, self._learning_rate)
 
 
-def reference_update(shard: Shard, places: Tensor, ids: Tensor, grad: Tensor, learning_rate: float) -> None:
+def reference_update(shard: Shard, places: Tensor, ids: Tensor, grad: Tensor, rate: float) -> None:
     """Row-wise Adagrad. `places` is scratch space, with a value for each row of the table."""
     # Sum a repeated id's gradients into one of its places, and leave zero in the others.
     places[ids] = torch.arange(len(ids), device=ids.device)
     summed = torch.zeros_like(grad).index_add_(0, places[ids], grad)
     squares = shard.tensors["squares"].index_add_(0, ids, summed.square().sum(1), alpha=1 / shard.spec.stored_dim)
     summed /= squares[ids, None].sqrt() + ADAGRAD_EPS
-    shard.tensors["weights"].index_add_(0, ids, summed, alpha=-learning_rate)
+    shard.tensors["weights"].index_add_(0, ids, summed, alpha=-rate)
 
 
 def _allocate(spec: TableSpec, device: torch.device) -> dict[str, Tensor]:
