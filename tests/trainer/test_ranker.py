@@ -14,7 +14,7 @@ from tests.support import fingerprint, unclipped
 from tests.support.sequences import DAY, ITEMS, LENGTH, USERS, item_id, log_dataset, user_id, walks
 from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
 from trainer.models.ranker import teaching
-from trainer.models.ranker.fitted_scorer import FittedScorer
+from trainer.models.ranker.fitted_scorer import SERVED_FIT, FittedScorer
 
 SMALL = {"model": "sdnet", "preference_dim": 24, "preference_topics": 12, "heads": "preference", "refit": False}
 
@@ -222,8 +222,8 @@ def test_last_events_only_make_up_the_number_of_the_teachers_targets(tmp_path, m
     assert counts == [500]
 
 
-def kept_scorer(model):
-    return FittedScorer.of(within(read_teacher(StoredModel.open(model), "preference"), FIRST_FIT))
+def kept_scorer(model, fit=FIRST_FIT):
+    return FittedScorer.of(within(read_teacher(StoredModel.open(model), "preference"), fit))
 
 
 def test_an_update_keeps_the_teachers_network_of_the_first_fit(walked, tmp_path, capsys):
@@ -237,6 +237,15 @@ def test_an_update_keeps_the_teachers_network_of_the_first_fit(walked, tmp_path,
     # It is due again after much growth, or after a week of updates.
     assert kept.updates == 1 and not kept.is_fresh(2 * kept.events)
     assert [replace(kept, updates=count).is_fresh(kept.events) for count in (5, 6)] == [True, False]
+
+
+@pytest.mark.parametrize(("final_fit", "kept_fit"), [(True, SERVED_FIT), (False, FIRST_FIT)])
+def test_only_a_fit_with_no_held_out_rows_keeps_the_served_network(walked, tmp_path, final_fit, kept_fit):
+    sdnet.train(walked / "data", tmp_path / "old", **SMALL | {"refit": True, "final_fit": final_fit})
+    sdnet.update(tmp_path / "old", walked / "data", tmp_path / "new")
+    means = {fit: kept_scorer(tmp_path / "old", fit).weights["mean"] for fit in (FIRST_FIT, SERVED_FIT)}
+    kept = kept_scorer(tmp_path / "new", SERVED_FIT).weights["mean"]
+    assert [fit for fit, mean in means.items() if mean.equal(kept)] == [kept_fit]
 
 
 def test_an_update_with_other_inputs_fits_the_teacher_again(walked, tmp_path):

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from trainer.nn.candidate_scorer import CandidateScorer
 
-_MOST_UPDATES, _MOST_GROWTH = 6, 1 / 3
+SERVED_FIT = "served"
+"""The name of the served fit's network among a teacher's tensors. The first fit's is under `FIRST_FIT`."""
+_MOST_UPDATES, _MOST_GROWTH = 6, 1 / 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class FittedScorer:
         return scorer.to(device)
 
     def is_fresh(self, events: int) -> bool:
-        """Whether an update to a log of this size may keep it. How to weigh the inputs changes far more slowly than
+        """Whether an update to a log of this size may keep it. How to weigh the inputs changes more slowly than
         the inputs do, and learning it takes several folds, each with all features built anew.
         """
         return self.updates < _MOST_UPDATES and abs(events - self.events) <= _MOST_GROWTH * events

@@ -23,6 +23,7 @@ from trainer.models.base import ColdStartable, Model, SelfTuning, Step, WarmStar
 from trainer.models.ranker import cold_start
 from trainer.models.ranker.content import ItemContent
 from trainer.models.ranker.events import event_type_weights
+from trainer.models.ranker.fitted_scorer import SERVED_FIT
 from trainer.models.ranker.holdout import Task
 from trainer.models.ranker.settings import RankerSettings
 from trainer.models.ranker.student import ItemRows, Student
@@ -193,4 +194,5 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
     def teacher(self) -> dict[str, Tensor]:
         scorer = self.ranking_teacher.fitted.tensors() if self.settings.distils else {}
         references = cold_start.reference_items(self._content, self.student, self._popular_now, _BIAS_FACTOR)
-        return references | {f"{FIRST_FIT}.{name}": tensor for name, tensor in scorer.items()}
+        fits = FIRST_FIT, SERVED_FIT
+        return references | {f"{fit}.{name}": tensor.clone() for fit in fits for name, tensor in scorer.items()}

@@ -18,7 +18,7 @@ from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
 from trainer.features.reviews import Pairs
 from trainer.models.ranker.behaviour import item_factors
 from trainer.models.ranker.content import ItemContent, principal_components
-from trainer.models.ranker.fitted_scorer import FittedScorer
+from trainer.models.ranker.fitted_scorer import SERVED_FIT, FittedScorer
 from trainer.models.ranker.holdout import Task, always_known
 from trainer.models.ranker.inputs import Inputs
 from trainer.models.ranker.networks import has_long_histories, sequence_input
@@ -56,8 +56,10 @@ class RankingTeacher:
         return FittedScorer.of(job.features.get("ranking-scorer", key, compute))
 
     def _ancestors_scorer(self) -> FittedScorer | None:
-        ancestor = self._job.ancestor
-        if not ancestor or not (stored := within(read_teacher(ancestor, "preference"), FIRST_FIT)):
+        """The served fit's network is the more recent, but it may have seen the rows that this fit is measured on."""
+        job = self._job
+        name = SERVED_FIT if job.dataset.held_out_split in job.splits else FIRST_FIT
+        if not job.ancestor or not (stored := within(read_teacher(job.ancestor, "preference"), name)):
             return None
         if not (scorer := FittedScorer.of(stored)).is_fresh(len(self._log)):
             return None
