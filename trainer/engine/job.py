@@ -12,7 +12,7 @@ from sdnet_core.pairs import PairSet, has_enough_left
 from sdnet_core.storage.location import Location
 from trainer.data.validation_rows import ValidationRows
 from trainer.engine.runtime import Runtime
-from trainer.engine.settings import TrainSettings
+from trainer.engine.settings import TrainSettings, held_out_fit
 from trainer.features.store import FeatureStore
 
 
@@ -49,6 +49,12 @@ class Job[S: TrainSettings]:
     def refit(self) -> bool:
         """Whether this fit learns from held-out rows too."""
         return len(self.splits) > 1
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether this fit is served or evaluated. Otherwise it only makes the choices for a refit."""
+        fits = self.settings.fits(self.dataset)
+        return self.splits in (fits[-1], held_out_fit(fits, self.dataset))
 
     @functools.cached_property
     def validation(self) -> ValidationRows | None:

@@ -112,10 +112,11 @@ class StudentBatches:
     def _partial(self, random: np.random.Generator) -> Iterator[tuple[Histories, TrueItems]]:
         """A label costs several times what a step spends on a history, so each labelled one is used several times.
 
-        A run of one round would then see few of its prefixes, and serve new users worse, so it labels twice as many.
-        An update labels half as many, since its ancestor has seen the like.
+        A run of one round would then see few of its prefixes, and serve new users worse, so it labels twice as many,
+        unless a refit will take its place. An update labels half as many, since its ancestor has seen the like.
         """
-        ancestor, is_short = self._job.ancestor, self._round_steps == self.steps and self._tasks[0].is_next
+        ancestor = self._job.ancestor
+        is_short = self._round_steps == self.steps and self._tasks[0].is_next and self._job.is_exported
         is_warm = ancestor and "preference" in ancestor.manifest.heads and not ancestor.manifest.is_format_1
         uses = 2 * _USES if is_warm else _USES // 2 if is_short else _USES
         total = self._round_steps * self.batch_size // (uses if self._job.settings.distils else 1)
