@@ -33,7 +33,12 @@ def median_seconds(work, repeats=5):
 
 def medians_in_turn(works, repeats=5):
     """The median seconds of each of a dict of works. They run in turn, to meet the same load, after one warm-up."""
-    rounds = [[seconds(work) for work in works.values()] for _ in range(1 + repeats)]
+
+    def after_a_pause(work):
+        time.sleep(0.2)  # the threads of OpenBLAS and OpenMP spin for a while, and would slow the next work
+        return seconds(work)
+
+    rounds = [[after_a_pause(work) for work in works.values()] for _ in range(1 + repeats)]
     return dict(zip(works, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
 
 
