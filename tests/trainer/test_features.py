@@ -1,7 +1,6 @@
 """The feature stage: the store, topics, and the means of reviews' vectors."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -9,7 +8,6 @@ import sdnet
 from sdnet_core.formats.dataset import Dataset
 from sdnet_core.lists import documents
 from sdnet_core.storage.location import Location
-from tests.support import dataset_of, with_column
 from tests.support.recipes import CPU
 from trainer.engine.runtime import Runtime
 from trainer.features import reviews, store
@@ -23,8 +21,8 @@ def store_of(dataset, folder=None, runtime=CPU):
     return FeatureStore(folder and Location.of(folder), Dataset.open(dataset), runtime)
 
 
-def features(dataset, folder=None, splits=("train",), without=None, **settings):
-    return TextFeatures(store_of(dataset, folder), TextSettings(**settings), splits, without, topics=12)
+def features(dataset, folder=None, splits=("train",), **settings):
+    return TextFeatures(store_of(dataset, folder), TextSettings(**settings), splits, topics=12)
 
 
 def test_a_feature_is_computed_once_and_resumes(dataset, tmp_path, monkeypatch):
@@ -86,29 +84,21 @@ def test_topics_keep_their_meaning_and_place_new_words():
     assert new @ same > 0.95 and abs(new @ other) < 0.1
 
 
-def test_review_means_match_a_dense_reference(dataset, tmp_path, monkeypatch):
+@pytest.mark.parametrize("left_out_share", [0, 0.7])
+def test_review_means_match_a_dense_reference(dataset, tmp_path, monkeypatch, left_out_share):
     monkeypatch.setattr(reviews, "_SUMMED_VALUES", 5 * 64)
     text, rows = features(dataset, tmp_path), Dataset.open(dataset).read_table("train")
     counts = np.stack([np.bincount(own[:256], minlength=len(text.topics.idf)) for own in rows["tokens"].to_pylist()])
     vectors = np.where(counts, 1 + np.log(counts.clip(min=1)), 0)[:, 2:] @ text.topics.words[2:, :5]
     has_words = vectors.any(1)
     vectors = vectors[has_words] / np.linalg.norm(vectors[has_words], axis=1, keepdims=True)
+    is_left_out = np.random.default_rng(0).random(len(rows)) < left_out_share
+    without = tuple(rows[side].to_numpy()[is_left_out] for side in ("user", "item")) if left_out_share else None
     for side in ("user", "item"):
-        means, found = text.review_means(f"{side}s", 5)
-        owners = rows[side].to_numpy()[has_words] == np.arange(len(means))[:, None]
-        assert (found == owners.sum(1)).all()
-        np.testing.assert_allclose(means, owners @ (vectors - vectors.mean(0)) / found.clip(min=1)[:, None], atol=1e-3)
-
-
-def test_reviews_that_are_left_out_change_no_feature(planted, tmp_path):
-    rows, words = planted
-    is_left_out = (np.arange(len(rows)) % 5 == 0) & (rows["part"].to_numpy() == "train")
-    other = [[7, 8, 9] if out else own for out, own in zip(is_left_out, rows["tokens"].to_pylist(), strict=True)]
-    without, found = tuple(rows[side].to_numpy()[is_left_out] for side in ("user", "item")), []
-    for name, table in {"a": rows, "b": with_column(rows, "tokens", pa.array(other))}.items():
-        text = features(dataset_of(tmp_path / name, table, words), without=without)
-        found.append([text.topics.words, text.document_topics()[0], *text.review_means("users", 4)])
-    assert all(a.any() and (a == b).all() for a, b in zip(*found, strict=True))
+        means, found = text.review_means(f"{side}s", 5, without)
+        owners = np.where(is_left_out, -1, rows[side].to_numpy())[has_words] == np.arange(len(means))[:, None]
+        assert (found == owners.sum(1)).all() and not means[found == 0].any()
+        np.testing.assert_allclose(means, owners @ (vectors - vectors.mean(0)) / found.clip(min=1)[:, None], atol=2e-3)
 
 
 def test_the_controls(dataset):

@@ -1,5 +1,6 @@
 """Reads the reviews that a fit may use, and averages a vector for each review by user or by item."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -48,6 +49,8 @@ class ReviewVectors(NamedTuple):
     width: int
     of: Callable[[ReviewChunk], tuple[NDArray[np.float32], NDArray[np.bool_]]]
     """Gives the vectors, [rows, width], and whether each row has a review. A row with none has zeros."""
+    is_costly: bool = False
+    """Whether they take far longer than reading the reviews does, so that every worker should take some ids."""
 
 
 class Means(NamedTuple):
@@ -59,18 +62,15 @@ class Means(NamedTuple):
 
 
 class Reviews:
-    """The rows of `splits` in stored order, less the pairs in `without`. Only a final fit reads held-out text."""
+    """The rows of `splits` in stored order. Only a final fit reads held-out text."""
 
-    def __init__(
-        self, store: FeatureStore, settings: TextSettings, splits: Sequence[str], without: Pairs | None = None
-    ) -> None:
+    def __init__(self, store: FeatureStore, settings: TextSettings, splits: Sequence[str]) -> None:
         self.store, self.splits, self._settings = store, splits, settings
         self.splits_with_text = list(splits) if "test" in splits else ["train"]
         has_tokens = settings.reads_text and settings.teacher != "vectors"
         self._rows = InteractionLoader(store.dataset, splits, store.runtime, settings.max_tokens * has_tokens)
         self.count = self._rows.count
-        self._left_out = PairSet(np.unique(pair_keys(*without))) if without else PairSet()
-        self.key = [list(splits), has_tokens and settings.max_tokens, settings.shuffle_reviews, self._left_out.keys]
+        self.key = [list(splits), has_tokens and settings.max_tokens, settings.shuffle_reviews]
 
     def chunks(self, most_rows: int | None = None) -> Iterator[ReviewChunk]:
         """The stored order is random, so the first `most_rows` are a sample."""
@@ -81,7 +81,7 @@ class Reviews:
             tokens = table["tokens"]
             if self._settings.shuffle_reviews:
                 tokens = tokens.take(self.review_rows(row) - start)
-            is_kept = (row < stop) & ~self._left_out.contains(user, item)
+            is_kept = row < stop
             chunk = ReviewChunk(user, item, rating, row, tokens)
             yield chunk if is_kept.all() else chunk.filter(is_kept)
 
@@ -95,21 +95,34 @@ class Reviews:
             shuffled[starts == start] = start + order[rows[starts == start] - start]
         return shuffled
 
-    def means(self, side: Side, vectors: ReviewVectors) -> Means:
-        """Each id's rows are summed in stored order by one worker, so any number of workers gives the same bits."""
+    def means(self, side: Side, vectors: ReviewVectors, without: Pairs | None = None) -> Means:
+        """Each id's rows are summed in stored order by one worker, so any number of workers gives the same sums.
+
+        The reviews of the pairs in `without` are taken off the means of all reviews, since they are the fewer.
+        """
+        whole = self.means(side, vectors) if without else None
+        left_out = PairSet(np.unique(pair_keys(*without))) if without else PairSet()
 
         def compute(ids: range) -> dict[str, NDArray[Any]]:
-            sums, counts = torch.zeros(len(ids), vectors.width), np.zeros(len(ids), np.int32)
+            sums, counts, sign = np.zeros((len(ids), vectors.width), np.float32), np.zeros(len(ids), np.int32), 1
+            if whole:
+                counts[:], sums[:], sign = whole.counts[ids.start : ids.stop], whole.means[ids.start : ids.stop], -1
+                sums *= counts[:, None]
             for chunk in self.chunks():
-                own = chunk.filter((chunk.ids(side) >= ids.start) & (chunk.ids(side) < ids.stop))
+                is_own = (chunk.ids(side) >= ids.start) & (chunk.ids(side) < ids.stop)
+                own = chunk.filter(is_own & left_out.contains(chunk.user, chunk.item) if whole else is_own)
                 (values, has_review), places = vectors.of(own), own.ids(side).astype(np.int64) - ids.start
-                sums.index_add_(0, torch.from_numpy(places), torch.from_numpy(values))
-                np.add.at(counts, places, has_review.astype(np.int32))
-            return {"means": sums.div_(torch.from_numpy(counts.clip(min=1))[:, None]).half().numpy(), "counts": counts}
+                torch.from_numpy(sums).index_add_(0, torch.from_numpy(places), torch.from_numpy(values), alpha=sign)
+                np.add.at(counts, places, sign * has_review.astype(np.int32))
+            sums[counts == 0] = 0
+            means = torch.from_numpy(sums).div_(torch.from_numpy(counts.clip(min=1))[:, None])
+            return {"means": means.half().numpy(), "counts": counts}
 
-        name, count = f"{side}-{vectors.name}", self.store.dataset.manifest.rows(side)
-        chunk_rows = _SUMMED_VALUES // max(1, vectors.width)
-        return Means(**self.store.by_rows(name, [self.key, vectors.key, vectors.width], count, chunk_rows, compute))
+        store, key = self.store, [self.key, vectors.key, vectors.width, left_out.keys]
+        count, chunk_rows = store.dataset.manifest.rows(side), _SUMMED_VALUES // max(1, vectors.width)
+        if vectors.is_costly:
+            chunk_rows = min(chunk_rows, math.ceil(count / store.runtime.workers))
+        return Means(**store.by_rows(f"{side}-{vectors.name}", key, count, chunk_rows, compute))
 
 
 def find(ascending: NDArray[np.int64], keys: NDArray[np.int64]) -> NDArray[np.int64]:

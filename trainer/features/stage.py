@@ -38,8 +38,8 @@ class ItemWords(NamedTuple):
 class TextFeatures:
     """Every worker must ask for the same features in the same order, and each gets the same arrays.
 
-    The reviews of the pairs in `without` enter no feature. `previous` is an earlier model's `basis()`, with the
-    rows of `words` put in today's vocabulary, so that topics and components keep their meaning in an update.
+    `previous` is an earlier model's `basis()`, with the rows of `words` put in today's vocabulary, so that topics and
+    components keep their meaning in an update.
     """
 
     def __init__(
@@ -47,15 +47,11 @@ class TextFeatures:
         store: FeatureStore,
         settings: TextSettings,
         splits: Sequence[str],
-        without: Pairs | None = None,
         previous: Mapping[str, NDArray[Any]] | None = None,
         topics: int = TOPICS,
     ) -> None:
         self._store, self._settings, self._previous, self._width = store, settings, previous or {}, topics
-        self.reviews, self.encoder = (
-            Reviews(store, settings, splits, without),
-            TextEncoder(settings, store.runtime.device),
-        )
+        self.reviews, self.encoder = Reviews(store, settings, splits), TextEncoder(settings, store.runtime.device)
         manifest = store.dataset.manifest
         self._items, self._words = manifest.rows("items"), manifest.rows("vocabulary")
         self.has_item_text = settings.reads_text and manifest.described > 0
@@ -178,9 +174,9 @@ class TextFeatures:
         centre = (sample.sum(0, dtype=np.float64) / max(1, int(has_words.sum()))).astype(np.float32)
         return ReviewVectors("topics", topics.words, width, functools.partial(topics_of, centre=centre))
 
-    def review_means(self, side: Side, width: int) -> Means:
-        """For each user or item, the mean of `review_vectors` over its reviews."""
-        return self.reviews.means(side, self.review_vectors(width))
+    def review_means(self, side: Side, width: int, without: Pairs | None = None) -> Means:
+        """For each user or item, the mean of `review_vectors` over its reviews, less those of the pairs `without`."""
+        return self.reviews.means(side, self.review_vectors(width), without)
 
     def item_frequencies(self, items: NDArray[np.int64]) -> Matrix:
         """Items x words: the documents of these ascending items, which are their own text and their reviews."""

@@ -76,30 +76,24 @@ class ItemContent:
             inputs += [("attributes", own) for own in _attribute_inputs(read_attributes(self._job.dataset))]
         return inputs
 
-    def text_without(self, pairs: Pairs | None) -> TextFeatures:
+    def review_inputs(self, without: Pairs | None) -> Inputs:
         """The reviews of a fold's held-out pairs are left out, since each would give its own item away."""
-        job, settings = self._job, self._job.settings
-        if not pairs or not self.text.has_reviews:
-            return self.text
-        return TextFeatures(job.features, settings, job.splits, pairs, self.text.basis(), settings.preference_topics)
-
-    def review_inputs(self, text: TextFeatures) -> Inputs:
         job, inputs = self._job, Inputs()
         if self.has_reviews:
-            items = self._review_topics(text)
+            items = self._review_topics(without)
             width = self.width if job.dataset.manifest.rows("users") <= _LARGE_USERS else min(self.width, 32)
-            users = _user_input(text.review_means("users", width).means, unit(items[:, :width]))
+            users = _user_input(self.text.review_means("users", width, without).means, unit(items[:, :width]))
             inputs += [("review-topics", own) for own in (vector_input(items), self._nearest(items), users)]
-        if "review-cnn" not in self._left_out and (features := teacher_item_means(job, text.reviews)):
+        if "review-cnn" not in self._left_out and (features := teacher_item_means(job, self.text.reviews, without)):
             inputs.append(("review-cnn", vector_input(centred(features.means))))
         return inputs
 
-    def blocks(self, text: TextFeatures) -> list[Floats]:
+    def blocks(self, without: Pairs | None = None) -> list[Floats]:
         """Every dense description of the items, their reviews' included."""
-        return [vectors for _, vectors in self.vectors] + ([self._review_topics(text)] if self.has_reviews else [])
+        return [vectors for _, vectors in self.vectors] + ([self._review_topics(without)] if self.has_reviews else [])
 
-    def _review_topics(self, text: TextFeatures) -> Floats:
-        return centred(text.review_means("items", self.width).means)
+    def _review_topics(self, without: Pairs | None) -> Floats:
+        return centred(self.text.review_means("items", self.width, without).means)
 
     def _nearest(self, vectors: Floats) -> Input:
         seed = self._job.settings.seed

@@ -99,13 +99,12 @@ class TeacherFeatures:
         if content.has_item_text and not manifest.is_ordered:
             inputs.append(("item-text", behaviour.word_profile_input(log, content.text.own_words().rows)))
         inputs += [(name, vector_input(behaviour.cooccurrence_vectors(log, own))) for name, own in content.vectors[:1]]
-        text = content.text_without(without)
         if not task.is_next and "two-tower" not in left_out:
-            blocks = content.blocks(text) or [np.zeros((log.item_count, 1), np.float32)]
+            blocks = content.blocks(without) or [np.zeros((log.item_count, 1), np.float32)]
             dim = min(job.settings.preference_dim, max(content.width, _LEAST_TOWER_DIM))
             described = principal_components(blocks, dim, job.settings.seed)
             inputs.append(("two-tower", two_tower_input(job, log, described)))
-        self._inputs = inputs + content.fixed_inputs + content.review_inputs(text) + more
+        self._inputs = inputs + content.fixed_inputs + content.review_inputs(without) + more
         self._end = float(log.clock.max(initial=0)), float(log.days.max(initial=0))
 
     @property

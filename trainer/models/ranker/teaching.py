@@ -114,7 +114,7 @@ class RankingTeacher:
 
         They are the teacher's view of each item's content; with no content, its factors.
         """
-        settings, blocks = self._job.settings, self._content.blocks(self._content.text)
+        settings, blocks = self._job.settings, self._content.blocks()
         blocks = blocks or [item_factors(self._log, settings.seed)]
         count = min(settings.preference_dim, sum(block.shape[1] for block in blocks))
         return principal_components(blocks, count, settings.seed).astype(np.float16)

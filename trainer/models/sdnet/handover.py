@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from sdnet_core.lists import matrix_of
 from trainer.engine.job import Job
-from trainer.features.reviews import Means, ReviewChunk, Reviews, ReviewVectors
+from trainer.features.reviews import Means, Pairs, ReviewChunk, Reviews, ReviewVectors
 from trainer.models.sdnet.teachers import WORD_TEACHERS, load_word_teacher
 
 _BATCH_ROWS = 2048
 
 
-def teacher_item_means(job: Job[Any], reviews: Reviews) -> Means | None:
+def teacher_item_means(job: Job[Any], reviews: Reviews, without: Pairs | None = None) -> Means | None:
     """For each item, the mean over its reviews of the teacher's shared and private features, [items, 4 * dim].
 
     None unless this run has trained a rating head whose teacher reads words.
@@ -37,4 +37,4 @@ def teacher_item_means(job: Job[Any], reviews: Reviews) -> Means | None:
         return features * has_words[:, None], has_words
 
     width, key = 4 * job.settings.dim, [tensor.cpu().numpy() for tensor in weights.values()]
-    return reviews.means("items", ReviewVectors("teacher-features", key, width, features_of))
+    return reviews.means("items", ReviewVectors("teacher-features", key, width, features_of, is_costly=True), without)
