@@ -6,6 +6,7 @@ FOLDER needs about 2.5 GB for each million reviews, with Spark's scratch files.
 """
 
 import argparse
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,7 +23,8 @@ def measure(folder, reviews, workers):
         sdnet.synth(raw, reviews=reviews)
     stages = {"prepare": command("prepare", raw, "--out", dataset, "--overwrite")}
     launch = ["--workers", workers] if workers else []
-    stages["train"] = command("train", dataset, "--out", model, "--epochs", 1, "--overwrite", *launch)
+    shutil.rmtree(model, ignore_errors=True)  # --overwrite would keep the stored features
+    stages["train"] = command("train", dataset, "--out", model, "--epochs", 1, *launch)
     stages["train"]["epoch_seconds"] = {
         head: fit["history"][0]["seconds"] for head, fit in sdnet.info(model)["training"].items()
     }

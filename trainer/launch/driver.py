@@ -19,6 +19,8 @@ from trainer.launch.worker import Assignment, train_on_worker
 from trainer.launch.worker_environment import WorkerEnvironment
 
 _api: Any = ray.train  # mypy would take its configs for those of Ray Train's first version
+# A Ray worker has many threads. By default malloc gives them up to eight arenas a core, and each keeps freed memory.
+_FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
 
 
 def train_on_ray(run: Run, send: Callable[[Event], None], placement: Placement, home: str | None = None) -> None:
@@ -50,6 +52,7 @@ def train_on_ray(run: Run, send: Callable[[Event], None], placement: Placement, 
                 failure_config=_api.FailureConfig(max_failures=settings.max_restarts),
                 checkpoint_config=_api.CheckpointConfig(num_to_keep=1),
                 callbacks=[Informer(relay.post, settings.max_restarts), PointerWriter()],
+                worker_runtime_env={"env_vars": _FEW_ARENAS},
             ),
         )
         trainer.is_private = is_private
