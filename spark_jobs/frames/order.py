@@ -1,6 +1,7 @@
 """Numbers rows in the order of their keys. The driver sees a sample of keys, and a total for each range of them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,11 +33,25 @@ def numbered(
     return partitioned(frame, len(bounds) + 1, "key_range").withColumn(name, before).drop("key_range")
 
 
+def key_ranges(frame: DataFrame, keys: list[str], count: int, size: int) -> tuple[Column, int]:
+    """Cuts `count` rows into ranges of keys, of about `size` rows. Gives each row's range, and the number of ranges.
+
+    It sorts nothing. The sample is drawn by the keys' hash, so the same rows give the same ranges in any partitions.
+    """
+    is_drawn = F.pmod(F.xxhash64(*keys), F.lit(max(1, size // _SAMPLED_KEYS))) == 0
+    bounds = _quantiles(frame.select(*keys).where(is_drawn).distinct(), math.ceil(count / size)) if count > size else []
+    return _range_of(keys, bounds, 0), len(bounds) + 1
+
+
 def _bounds(frame: DataFrame, keys: list[str], count: int, ranges: int) -> list[tuple[Any, ...]]:
-    """The first key of each range but the first. Python orders text as Spark does, by code point."""
     if ranges == 1 or not count:
         return []
-    sample = sorted(map(tuple, frame.select(*keys).sample(min(1.0, ranges * _SAMPLED_KEYS / count), 0).collect()))
+    return _quantiles(frame.select(*keys).sample(min(1.0, ranges * _SAMPLED_KEYS / count), 0), ranges)
+
+
+def _quantiles(keys: DataFrame, ranges: int) -> list[tuple[Any, ...]]:
+    """The first key of each range but the first. Python orders text as Spark does, by code point."""
+    sample = sorted(map(tuple, keys.collect()))
     return sorted({sample[len(sample) * n // ranges] for n in range(1, ranges) if sample})
 
 

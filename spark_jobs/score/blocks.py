@@ -1,12 +1,13 @@
 """The executors' side of scoring: a block of users, items or pairs becomes tables of scores."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sdnet_core.formats.model import StoredModel
@@ -16,12 +17,13 @@ from sdnet_core.scoring.scorer import Scorer
 from sdnet_core.scoring.side import SideReader
 from sdnet_core.scoring.topk import TopK
 from sdnet_core.scoring.user_items import UserItems
+from spark_jobs.columns import coded
 from spark_jobs.score.request import ITEM_MODES, ScoreSettings
 
 PER_USER = ("seen", "candidates")
-"""The tables that become a list column beside each user."""
+"""The tables that give each user items of their own."""
 _BLOCK_ROWS = 50_000_000  # output rows in a block, at most
-_BLOCK_PAIRS = 2_000_000  # of the user's own pairs
+_BLOCK_PAIRS = 2_000_000  # about, of the user's own pairs
 _TABLE_BYTES = 128 << 20  # of each of the model's tables, in a task's memory
 _LIST_ROWS = 1 << 21  # rows of lists held at once
 
@@ -32,6 +34,8 @@ class BlockScorer:
     settings: ScoreSettings
     rules: Rules
     rank: TopK
+    per_user: Sequence[str]
+    """Those of `PER_USER` that were given."""
     masks: Mapping[str, bytes] = field(default_factory=dict)
     """By option, a bit for each of the model's items, or for each user."""
 
@@ -67,15 +71,25 @@ class BlockScorer:
         pairs = self._scorer.score_pairs(nobody, nobody, self.settings.by)
         return pairs.drop_columns("unknown_item") if self.settings.all_pairs else pairs
 
-    def tables(self, number: int, rows: pa.Table) -> Iterator[pa.Table]:
-        """At least one. `rows` has the block's ids if the user gave them; else it is a run of the model's own."""
-        if self.settings.mode == "pairs":
+    def tables(self, number: int, rows: pa.Table | None = None, *entries: pa.Table) -> Iterator[pa.Table]:
+        """At least one. `rows` has the block's ids if the user gave them; else it is a run of the model's own.
+
+        `entries` has the block's rows of each of `per_user`.
+        """
+        if rows is None:
+            ids, lists = self._own_ids(number), dict[str, UserItems]()
+        elif self.settings.mode == "pairs":
+            rows = rows.take(np.argsort(_ranks(rows["user_id"]) << 32 | _ranks(rows["item_id"])))
             return iter([self._scorer.score_pairs(rows["user_id"], rows["item_id"], self.settings.by)])
-        ids = rows["user_id"].combine_chunks() if "user_id" in rows.column_names else self._own_ids(number)
+        else:
+            rows = rows.sort_by("position")
+            ids = rows["user_id"].combine_chunks()
+            lists = {name: _user_items(rows, own) for name, own in zip(self.per_user, entries, strict=True)}
         if self.settings.all_pairs:
-            return self._scorer.all_pairs(ids, self.settings.by, **self._filters(), **_per_user(rows))
+            return self._scorer.all_pairs(ids, self.settings.by, **self._filters(), **lists)
         step = max(1, _LIST_ROWS // self._rows_each)
-        return (self._lists(ids[n : n + step], _per_user(rows[n : n + step])) for n in range(0, len(ids) or 1, step))
+        runs = np.split(np.arange(len(ids)), range(step, len(ids), step))
+        return (self._lists(ids.take(run), {name: own.take(run) for name, own in lists.items()}) for run in runs)
 
     def _own_ids(self, number: int) -> pa.Array:
         side = self._scorer.items if self.settings.mode in ITEM_MODES else self._scorer.users
@@ -107,10 +121,14 @@ class BlockScorer:
         return np.unpackbits(np.frombuffer(self.masks[name], np.uint8), count=side.count).astype(bool)
 
 
-def _per_user(rows: pa.Table) -> dict[str, Any]:
-    """The scorer's keywords that give each of these users items of their own."""
-    columns = {name: rows[name].combine_chunks() for name in PER_USER if name in rows.column_names}
-    return {
-        name: UserItems(lists.offsets.to_numpy().astype(np.int64) - lists.offsets[0].as_py(), lists.flatten())
-        for name, lists in columns.items()
-    }
+def _ranks(ids: pa.ChunkedArray) -> NDArray[np.int64]:
+    """Numbers that sort as the ids do, and far faster."""
+    distinct, codes = coded(ids)
+    return np.asarray(pc.rank(distinct).to_numpy()[codes], np.int64)
+
+
+def _user_items(users: pa.Table, entries: pa.Table) -> UserItems:
+    """`users` are in the order of their positions."""
+    entries = entries.sort_by("position")
+    starts = entries["position"].to_numpy().searchsorted(users["position"].to_numpy())
+    return UserItems(np.append(starts, len(entries)), entries["item_id"].combine_chunks())

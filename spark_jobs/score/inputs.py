@@ -1,20 +1,22 @@
 """The user's tables of users, items and pairs, as the scoring job needs them."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from sdnet_core.formats.model import ID_COLUMNS, Side, StoredModel
 from sdnet_core.process.console import say
 from sdnet_core.scoring.side import UNKNOWN, SideReader
 from spark_jobs.frames.batches import Tables, collected, read_by_tasks
-from spark_jobs.frames.order import numbered
+from spark_jobs.frames.order import key_ranges, numbered
 from spark_jobs.frames.partitions import ID_BYTES, Cache, Measured, joined, partitions_for
+from spark_jobs.frames.parts import Parts
 from spark_jobs.readers.bad_rows import count_bad_rows, good_rows
 from spark_jobs.score.blocks import PER_USER
 from spark_jobs.score.request import Request
@@ -31,14 +33,18 @@ def read_ids(spark: SparkSession, request: Request, name: str, cache: Cache) -> 
     return Measured(ids, count, count * len(source.kind.required) * ID_BYTES)
 
 
-def pairs_to_score(spark: SparkSession, request: Request, cache: Cache) -> tuple[DataFrame, int]:
-    """Columns user_id, item_id and position, which is in the order of the ids; and the number of pairs."""
+def pairs_to_score(spark: SparkSession, request: Request, size: int, cache: Cache) -> tuple[Parts, int]:
+    """Blocks of about `size` pairs, in the order of their ids; and the number of blocks."""
     pairs = read_ids(spark, request, "pairs", cache)
-    return numbered(pairs.frame, ["user_id", "item_id"], "position", pairs.count, pairs.partitions), pairs.count
+    block, count = key_ranges(pairs.frame, ["user_id", "item_id"], pairs.count, size)
+    return Parts.of(count, (pairs.frame, block)), count
 
 
-def users_to_score(spark: SparkSession, request: Request, cache: Cache) -> tuple[DataFrame, int]:
-    """Columns user_id, position and a list of items for each of `PER_USER` that was given; and the number of users."""
+def users_to_score(spark: SparkSession, request: Request, size: int, cache: Cache) -> tuple[Parts, int]:
+    """Blocks of `size` users, in the order of their ids; and the number of users.
+
+    A block has a table of user_id and position, and one of position and item_id for each of `PER_USER` that was given.
+    """
     pairs = {name: read_ids(spark, request, name, cache) for name in PER_USER if name in request.tables}
     if "users" in request.tables:
         users = read_ids(spark, request, "users", cache).frame.distinct()
@@ -51,11 +57,10 @@ def users_to_score(spark: SparkSession, request: Request, cache: Cache) -> tuple
     count = (users := cache(users)).count()
     partitions = partitions_for(spark, count * ID_BYTES)
     users = numbered(users, ["user_id"], "position", count, partitions)
-    for name, own in pairs.items():
-        lists = own.frame.groupBy("user_id").agg(F.collect_set("item_id").alias(name))
-        users = joined(users, lists, ["user_id"], max(partitions, own.partitions), "left")
-        users = users.withColumn(name, F.coalesce(name, F.array().cast("array<string>")))
-    return users, count
+    tables = [users := cache(users) if pairs else users]
+    for own in pairs.values():
+        tables.append(joined(own.frame, users, ["user_id"], max(partitions, own.partitions)).drop("user_id"))
+    return Parts.of(math.ceil(count / size), *((rows, F.floor(F.col("position") / size)) for rows in tables)), count
 
 
 def id_masks(spark: SparkSession, request: Request, cache: Cache) -> dict[str, bytes]:

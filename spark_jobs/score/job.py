@@ -1,6 +1,5 @@
 """The `score` job. Executors read the model and write the scores themselves; nothing is broadcast."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +25,8 @@ class ScoreJob:
 
     def __init__(self, request: Request, rank: TopK, confirmed: bool) -> None:
         self._request, self._confirmed = request, confirmed
-        self._scorer = BlockScorer(request.model, request.settings, request.rules, rank)
+        per_user = [name for name in PER_USER if name in request.tables]
+        self._scorer = BlockScorer(request.model, request.settings, request.rules, rank, per_user)
         self._empty = self._scorer.empty()
         if request.settings.all_pairs and "users" not in request.tables:
             request.announce_all_pairs(self._scorer.queries, confirmed)
@@ -52,7 +52,7 @@ class ScoreJob:
         """The same rows, with a `model` column. They are scored at each action, as a DataFrame's are."""
         with Cache() as cache:
             scorer, work, _ = self._plan(spark, cache)
-        scores = work.mapped(functools.partial(_scores, scorer), self._empty.schema)
+        scores = work.mapped(scorer.tables, self._empty.schema)
         return scores.withColumn("model", F.lit(self._request.version))
 
     def _plan(self, spark: SparkSession, cache: Cache) -> tuple[BlockScorer, Parts, int]:
@@ -65,15 +65,12 @@ class ScoreJob:
             # A task reads the items once for all its blocks; four tasks a core even out their lengths.
             return scorer, Parts.numbers(spark, count, max(4 * cores(spark), count // 16) if count > 1 else 1), count
         # In id order, so that a block reads few of the model's user parts.
-        ids, rows = (pairs_to_score if "pairs" in request.tables else users_to_score)(spark, request, cache)
+        if "pairs" in request.tables:
+            return scorer, *pairs_to_score(spark, request, size, cache)
+        blocks, users = users_to_score(spark, request, size, cache)
         if request.settings.all_pairs and "users" in request.tables:
-            request.announce_all_pairs(rows, self._confirmed)
-        count = math.ceil(rows / size)
-        return scorer, Parts.of(count, (ids, F.floor(F.col("position") / size))), count
-
-
-def _scores(scorer: BlockScorer, number: int, rows: pa.Table | None = None) -> Iterator[pa.Table]:
-    return scorer.tables(number, pa.table({}) if rows is None else rows.sort_by("position"))
+            request.announce_all_pairs(users, self._confirmed)
+        return scorer, blocks, math.ceil(users / size)
 
 
 def _write_blocks(scorer: BlockScorer, work: Parts, count: int, files: BlockFiles, output: Output) -> list[Receipt]:
@@ -81,6 +78,6 @@ def _write_blocks(scorer: BlockScorer, work: Parts, count: int, files: BlockFile
         say(f"Resuming: {len(finished):,} of {count:,} blocks are already scored.")
 
     def task(number: int, *rows: pa.Table) -> Iterator[Receipt]:
-        yield files.read_receipt(number) if number in finished else files.write(number, _scores(scorer, number, *rows))
+        yield files.read_receipt(number) if number in finished else files.write(number, scorer.tables(number, *rows))
 
     return run_on_parts(work, output, task)

@@ -9,7 +9,7 @@ import pytest
 
 import sdnet
 from sdnet_core.storage.location import Location
-from spark_jobs.score import job, request
+from spark_jobs.score import blocks, job, request
 from tests.support import SMALL_PREFERENCE, dataset_of, known_items, score_rows, unclipped, with_column
 from tests.support.faults import Killed, kill_at
 from tests.support.shop import ITEMS, USERS, write_shop
@@ -80,6 +80,21 @@ def test_pairs_keep_every_row_and_flag_unknown_ids(score, model, tmp_path, name)
     assert found["unknown_item"].tolist() == [False, False, False, True, True]
     np.testing.assert_array_equal(found["score"], sdnet.load(model).predict(found["user_id"], found["item_id"]))
     assert sdnet.info(tmp_path / "scores")["unknown"] == 3
+
+
+def test_pairs_in_several_blocks_are_sorted_and_equal_pythons(score, spark, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_PAIRS", 500)
+    drawn = np.random.default_rng(0).integers(60, size=(2000, 2))
+    pairs = sorted([(f"A{user:09d}", f"B{item:09d}") for user, item in drawn] + [("é", "z"), ("z", "é"), ("z", "Z")])
+    frame, files = pd.DataFrame(pairs, columns=["user_id", "item_id"]), []
+    for partitions in (1, 3):
+        found = score(
+            pairs=spark.createDataFrame(pa.Table.from_pandas(frame[::-1], preserve_index=False)).repartition(partitions)
+        )
+        assert list(zip(found["user_id"], found["item_id"], strict=True)) == pairs
+        np.testing.assert_array_equal(found["score"], sdnet.load(model).predict(frame["user_id"], frame["item_id"]))
+        files.append([pq.read_metadata(file).num_rows for file in sorted(tmp_path.glob("scores/*.parquet"))])
+    assert files[0] == files[1] and len(files[0]) == 5 and max(files[0]) < 600  # a resumed job counts on equal blocks
 
 
 def test_pairs_with_a_blank_id_or_no_rows(score, spark, tmp_path):
