@@ -23,7 +23,7 @@ from spark_jobs.score.request import ITEM_MODES, ScoreSettings
 PER_USER = ("seen", "candidates")
 """The tables that give each user items of their own."""
 _BLOCK_ROWS = 50_000_000  # output rows in a block, at most
-_BLOCK_PAIRS = 2_000_000  # about, of the user's own pairs
+_BLOCK_PAIRS = 2_000_000  # about this many of the user's own pairs make a block
 _TABLE_BYTES = 128 << 20  # of each of the model's tables, in a task's memory
 _LIST_ROWS = 1 << 21  # rows of lists held at once
 
@@ -77,7 +77,7 @@ class BlockScorer:
         `entries` has the block's rows of each of `per_user`.
         """
         if rows is None:
-            ids, lists = self._own_ids(number), dict[str, UserItems]()
+            ids, lists = self._own_ids(number), dict[str, Any]()
         elif self.settings.mode == "pairs":
             rows = rows.take(np.argsort(_ranks(rows["user_id"]) << 32 | _ranks(rows["item_id"])))
             return iter([self._scorer.score_pairs(rows["user_id"], rows["item_id"], self.settings.by)])

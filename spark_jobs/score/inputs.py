@@ -57,10 +57,10 @@ def users_to_score(spark: SparkSession, request: Request, size: int, cache: Cach
     count = (users := cache(users)).count()
     partitions = partitions_for(spark, count * ID_BYTES)
     users = numbered(users, ["user_id"], "position", count, partitions)
-    tables = [users := cache(users) if pairs else users]
-    for own in pairs.values():
-        tables.append(joined(own.frame, users, ["user_id"], max(partitions, own.partitions)).drop("user_id"))
-    return Parts.of(math.ceil(count / size), *((rows, F.floor(F.col("position") / size)) for rows in tables)), count
+    users = cache(users) if pairs else users
+    entries = (joined(own.frame, users, ["user_id"], max(partitions, own.partitions)) for own in pairs.values())
+    tables, block = [users, *(rows.drop("user_id") for rows in entries)], F.floor(F.col("position") / size)
+    return Parts.of(math.ceil(count / size), *((rows, block) for rows in tables)), count
 
 
 def id_masks(spark: SparkSession, request: Request, cache: Cache) -> dict[str, bytes]:
