@@ -73,15 +73,12 @@ def test_tf_idf_keeps_the_heaviest_words():
     np.testing.assert_allclose(found, [first / np.linalg.norm(first), np.eye(6)[4], np.zeros(6)], rtol=1e-6)
 
 
-def test_topics_keep_their_meaning_and_place_new_words():
-    random = np.random.default_rng(0)
-    subject = np.arange(200) % 2
+def test_topics_bring_the_words_of_a_subject_together():
+    random, subject = np.random.default_rng(0), np.arange(200) % 2
     counts = ((np.arange(20) % 2 == subject[:, None]) & (random.random((200, 20)) < 0.5)).astype(np.float32)
-    before = Topics.fit(sparse.csr_array(counts * (np.arange(20) != 19)), 2, seed=0)
-    after = Topics.fit(sparse.csr_array(counts), 2, seed=1, previous=before.words)
-    assert (after.words[:19] == before.words[:19]).all() and not before.words[19].any()
-    new, same, other = after.place(sparse.csr_array(np.eye(20, dtype=np.float32)[[19, 17, 18]]))
-    assert new @ same > 0.95 and abs(new @ other) < 0.1
+    topics = Topics.fit(sparse.csr_array(counts), 2, seed=0)
+    word, same, other = topics.place(sparse.csr_array(np.eye(20, dtype=np.float32)[[19, 17, 18]]))
+    assert word @ same > 0.95 and abs(word @ other) < 0.1
 
 
 @pytest.mark.parametrize("left_out_share", [0, 0.7])

@@ -1,8 +1,8 @@
 """The text features of one fit. Each is computed when it is first asked for, and is then read from the store."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,21 +36,12 @@ class ItemWords(NamedTuple):
 
 
 class TextFeatures:
-    """Every worker must ask for the same features in the same order, and each gets the same arrays.
-
-    `previous` is an earlier model's `basis()`, with the rows of `words` put in today's vocabulary, so that topics and
-    components keep their meaning in an update.
-    """
+    """Every worker must ask for the same features in the same order, and each gets the same arrays."""
 
     def __init__(
-        self,
-        store: FeatureStore,
-        settings: TextSettings,
-        splits: Sequence[str],
-        previous: Mapping[str, NDArray[Any]] | None = None,
-        topics: int = TOPICS,
+        self, store: FeatureStore, settings: TextSettings, splits: Sequence[str], topics: int = TOPICS
     ) -> None:
-        self._store, self._settings, self._previous, self._width = store, settings, previous or {}, topics
+        self._store, self._settings, self._width = store, settings, topics
         self.reviews, self.encoder = Reviews(store, settings, splits), TextEncoder(settings, store.runtime.device)
         manifest = store.dataset.manifest
         self._items, self._words = manifest.rows("items"), manifest.rows("vocabulary")
@@ -67,10 +58,9 @@ class TextFeatures:
 
         def compute() -> Arrays:
             sample = np.sort(np.argsort(uniform(np.arange(self._items), "topics"), kind="stable")[:_SAMPLED_ITEMS])
-            return Topics.fit(self.item_frequencies(sample), self._width, self._settings.seed, previous)._asdict()
+            return Topics.fit(self.item_frequencies(sample), self._width, self._settings.seed)._asdict()
 
-        previous = self._previous.get("words")
-        key = [self.reviews.key, self._own_text_key, self._width, self._settings.seed, previous]
+        key = [self.reviews.key, self._own_text_key, self._width, self._settings.seed]
         return Topics(**self._store.get("topics", key, compute))
 
     @functools.cached_property
@@ -88,15 +78,8 @@ class TextFeatures:
             return Components.fit(sample, self._width, self._settings.seed)._asdict()
 
         vectors = self.row_vectors
-        if len(self._previous.get("centre", ())) == vectors.size:
-            return Components(self._previous["centre"], self._previous["directions"])
         key = [self.reviews.key, vectors.key, self._width, self._settings.seed]
         return Components(**self._store.get("components", key, compute))
-
-    def basis(self) -> Arrays:
-        """What a model keeps, to place new items and to be `previous` in an update."""
-        has_components = self._settings.reads_vectors and self.has_reviews
-        return self.topics._asdict() | (self.components._asdict() if has_components else {})
 
     def own_words(self) -> ItemWords:
         """Of each item's own text."""

@@ -37,20 +37,11 @@ class Topics(NamedTuple):
     """[words, topics], strongest topic first: the idf times the right singular vectors of the TF-IDF rows."""
 
     @classmethod
-    def fit(cls, frequencies: Matrix, count: int, seed: int, previous: Floats | None = None) -> Self:
-        """From documents x words term frequencies.
-
-        `previous` is another fit's `words` in today's vocabulary, with zeros for new words. Its topics then keep
-        their meaning, and each new word is placed by the documents that hold it.
-        """
+    def fit(cls, frequencies: Matrix, count: int, seed: int) -> Self:
+        """From documents x words term frequencies."""
         frequencies = frequencies[np.diff(frequencies.indptr) > 0]
         idf = inverse_frequency(frequencies).astype(np.float32)
-        rows, scale = tf_idf(frequencies, idf), idf[:, None]
-        if previous is None or not previous.any():
-            return cls(idf, scale * leading_directions(rows, count, seed))
-        documents = product(rows, torch.from_numpy(previous / scale.clip(min=0.01)))
-        placed = product(rows.T.tocsr(), documents) / documents.square().sum(0).clamp(min=1e-12)
-        return cls(idf, np.where(previous.any(1, keepdims=True), previous, scale * placed.numpy()))
+        return cls(idf, idf[:, None] * leading_directions(tf_idf(frequencies, idf), count, seed))
 
     def place(self, frequencies: Matrix, width: int | None = None) -> Floats:
         """[documents, width]: each one's first topics, at length 1. A document with no known word has zeros."""
