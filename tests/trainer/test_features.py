@@ -81,8 +81,9 @@ def test_topics_bring_the_words_of_a_subject_together():
     assert word @ same > 0.95 and abs(word @ other) < 0.1
 
 
-@pytest.mark.parametrize("left_out_share", [0, 0.7])
-def test_review_means_match_a_dense_reference(dataset, tmp_path, monkeypatch, left_out_share):
+# Taking reviews off a float16 mean enlarges its rounding error.
+@pytest.mark.parametrize(("left_out_share", "atol"), [(0, 1e-3), (0.7, 2e-3)])
+def test_review_means_match_a_dense_reference(dataset, tmp_path, monkeypatch, left_out_share, atol):
     monkeypatch.setattr(reviews, "_SUMMED_VALUES", 5 * 64)
     text, rows = features(dataset, tmp_path), Dataset.open(dataset).read_table("train")
     counts = np.stack([np.bincount(own[:256], minlength=len(text.topics.idf)) for own in rows["tokens"].to_pylist()])
@@ -95,7 +96,7 @@ def test_review_means_match_a_dense_reference(dataset, tmp_path, monkeypatch, le
         means, found = text.review_means(f"{side}s", 5, without)
         owners = np.where(is_left_out, -1, rows[side].to_numpy())[has_words] == np.arange(len(means))[:, None]
         assert (found == owners.sum(1)).all() and not means[found == 0].any()
-        np.testing.assert_allclose(means, owners @ (vectors - vectors.mean(0)) / found.clip(min=1)[:, None], atol=2e-3)
+        np.testing.assert_allclose(means, owners @ (vectors - vectors.mean(0)) / found.clip(min=1)[:, None], atol=atol)
 
 
 def test_the_controls(dataset):
