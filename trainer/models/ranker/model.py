@@ -193,6 +193,7 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
     @torch.no_grad()
     def teacher(self) -> dict[str, Tensor]:
         scorer = self.ranking_teacher.fitted.tensors() if self.settings.distils else {}
+        self.ranking_teacher.release_inputs()  # training is over, and the export needs the memory
         references = cold_start.reference_items(self._content, self.student, self._popular_now, _BIAS_FACTOR)
         fits = FIRST_FIT, SERVED_FIT
         return references | {f"{fit}.{name}": tensor.clone() for fit in fits for name, tensor in scorer.items()}

@@ -106,8 +106,12 @@ class StudentBatches:
             rows = slice(start, start + _CHUNK_HISTORIES)
             return self._mixed(teacher(histories[rows]), TrueItems(items[rows], gains[rows]))
 
-        found = self._job.runtime.map(mixed, range(0, len(histories), _CHUNK_HISTORIES))
-        return StudentBatch(histories, *map(np.concatenate, zip(*found, strict=True))), count
+        starts, columns = range(0, len(histories), _CHUNK_HISTORIES), list[NDArray[Any]]()
+        for start, found in zip(starts, self._job.runtime.map(mixed, starts), strict=True):
+            columns = columns or [np.empty((len(histories), own.shape[1]), own.dtype) for own in found]
+            for column, own in zip(columns, found, strict=True):  # joining them at the end would hold each twice
+                column[start : start + _CHUNK_HISTORIES] = own
+        return StudentBatch(histories, *columns), count
 
     def _partial(self, random: np.random.Generator) -> Iterator[tuple[Histories, TrueItems]]:
         """A label costs several times what a step spends on a history, so each labelled one is used several times.

@@ -65,7 +65,7 @@ class RankingTeacher:
             return None
         if scorer.layout == self._layout(self._features.input_names):
             return replace(scorer, updates=scorer.updates + 1)
-        del self._features  # the folds' features need their memory
+        self.release_inputs()  # the folds' features need their memory
         return None
 
     @property
@@ -75,7 +75,7 @@ class RankingTeacher:
     def _layout(self, input_names: list[str]) -> int:
         return int(fingerprint([input_names, self._tasks, self._settings]), 16) >> 1
 
-    @property
+    @functools.cached_property
     def input_worth(self) -> dict[str, float]:
         names = dict.fromkeys(name for name in self._features.input_names if name != CONTEXT)
         return dict(zip(names, self.fitted.worth, strict=False))
@@ -83,6 +83,11 @@ class RankingTeacher:
     @functools.cached_property
     def _features(self) -> TeacherFeatures:
         return self._build(self._log)
+
+    def release_inputs(self) -> None:
+        """Give their memory back, once the student needs no more labels. A later label would build them again."""
+        vars(self).pop("_features", None)
+        release_free_memory()
 
     def labeller(self, count: int | None = None) -> Callable[[Histories], Labels]:
         """The result needs no other worker."""
