@@ -94,7 +94,11 @@ def _unit(vectors: Floats) -> Floats:
 
 def unit(vectors: NDArray[Any]) -> Floats:
     """Each row at length 1, or 0."""
-    vectors = vectors.astype(np.float32)
+    return _scaled_to_unit(vectors.astype(np.float32))
+
+
+def _scaled_to_unit(vectors: Floats) -> Floats:
+    """In place."""
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(min=1e-9)[:, None]
     return vectors
 
@@ -107,6 +111,6 @@ def mean_direction(vectors: NDArray[Any]) -> Floats:
 
 def centred(vectors: NDArray[Any], centre: Floats | None = None) -> Floats:
     """How each row's direction differs from `centre`, or from the mean one, at length 1. A row of zeros stays so."""
+    centre = mean_direction(vectors) if centre is None else centre
     directions = unit(vectors)
-    directions[vectors.any(1)] -= mean_direction(vectors) if centre is None else centre
-    return unit(directions)
+    return _scaled_to_unit(np.subtract(directions, centre, out=directions, where=vectors.any(1, keepdims=True)))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from sdnet_core.formats.content import item_vectors, read_attributes
 from sdnet_core.lists import Matrix, unit_rows, with_values
+from sdnet_core.process.memory import release_free_memory
 from trainer.data.event_log import Floats
 from trainer.engine.job import Job
 from trainer.features.neighbours import vector_neighbours, word_neighbours
@@ -82,8 +83,10 @@ class ItemContent:
         if self.has_reviews:
             items = self._review_topics(without)
             width = self.width if job.dataset.manifest.rows("users") <= _LARGE_USERS else min(self.width, 32)
-            users = _user_input(self.text.review_means("users", width, without).means, unit(items[:, :width]))
+            leading = items if width >= items.shape[1] else unit(items[:, :width])
+            users = _user_input(self.text.review_means("users", width, without).means, leading)
             inputs += [("review-topics", own) for own in (vector_input(items), self._nearest(items), users)]
+        release_free_memory()
         if "review-cnn" not in self._left_out and (features := teacher_item_means(job, self.text.reviews, without)):
             inputs.append(("review-cnn", vector_input(centred(features.means))))
         return inputs

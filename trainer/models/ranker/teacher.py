@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sdnet_core.lists import friends
+from sdnet_core.process.memory import release_free_memory
 from trainer.data.event_log import EventLog, Floats
 from trainer.data.histories import Histories
 from trainer.data.prefetch import prefetched
@@ -100,10 +101,8 @@ class TeacherFeatures:
             inputs.append(("item-text", behaviour.word_profile_input(log, content.text.own_words().rows)))
         inputs += [(name, vector_input(behaviour.cooccurrence_vectors(log, own))) for name, own in content.vectors[:1]]
         if not task.is_next and "two-tower" not in left_out:
-            blocks = content.blocks(without) or [np.zeros((log.item_count, 1), np.float32)]
-            dim = min(job.settings.preference_dim, max(content.width, _LEAST_TOWER_DIM))
-            described = principal_components(blocks, dim, job.settings.seed)
-            inputs.append(("two-tower", two_tower_input(job, log, described)))
+            inputs.append(("two-tower", two_tower_input(job, log, _tower_features(job, content, without))))
+        release_free_memory()
         self._inputs = inputs + content.fixed_inputs + content.review_inputs(without) + more
         self._end = float(log.clock.max(initial=0)), float(log.days.max(initial=0))
 
@@ -140,6 +139,12 @@ class TeacherFeatures:
         columns = [popularity / totals[0].clip(min=1e-6), query.moments / max(self._end[0], 1e-9)]
         columns += [histories.is_next, is_for_now, *np.log1p([idle_days, histories.lengths, *totals[1:]])]
         return np.column_stack(columns).astype(np.float32)
+
+
+def _tower_features(job: Job[RankerSettings], content: ItemContent, without: Pairs | None) -> Floats:
+    blocks = content.blocks(without) or [np.zeros((job.dataset.manifest.rows("items"), 1), np.float32)]
+    dim = min(job.settings.preference_dim, max(content.width, _LEAST_TOWER_DIM))
+    return principal_components(blocks, dim, job.settings.seed)
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ from trainer.nn.keyed import seeded
 
 # Among the candidates: for the task that known users are served by, for that task with fallback folds, and for another.
 _ENOUGH_TARGETS, _LEAST_TARGETS, _OTHER_TARGETS = 5000, 500, 1000
-_MOST_EXAMPLES, _MOST_USERS = 8192, 32_768  # from one fold
+_MOST_EXAMPLES, _USUAL_USERS, _MOST_USERS = 8192, 1 << 15, 1 << 19  # from one fold
 _SEARCHED_USERS, _SOURCE_FACTORS = 4096, (2.5, 0.4)
 _BATCH, _LEAST_STEPS, _EPOCHS, _CHECKS, _LEARNING_RATE = 128, 100, 10, 5, 0.015
 _TOTAL_DECAY = 250  # weight decay times steps, so that a network with fewer rows is held back more for each
@@ -74,13 +74,14 @@ def teacher_holdout(log: EventLog, tasks: Sequence[Task], build: BuildFeatures, 
                 proposals = features.proposals(histories[:_SEARCHED_USERS], fold.task.is_now)
                 source_weights = _source_weights(proposals, gains[:_SEARCHED_USERS], min(64, log.item_count))
             work = functools.partial(_examples, features, histories, gains, fold.task.is_now, source_weights)
-            for examples, own_names in _enough(runtime.map(work, range(0, max(1, len(users)), CHUNK_HISTORIES))):
+            chunks = runtime.map(work, range(0, max(1, len(users)), CHUNK_HISTORIES))
+            for examples, own_names in _enough(chunks, wanted - targets_found):
                 if is_top_up:  # a fallback only makes up the number, or it would outweigh the real folds
                     examples = Examples(*(own[: max(0, wanted - targets_found)] for own in examples))
                 found.append(examples)
                 names, targets_found = own_names, targets_found + int((examples.gains > 0).sum())
             inputs = features.input_names
-            del features, work  # before the next fold's are built
+            del features, work, chunks  # before the next fold's are built
     assert source_weights is not None
     return Holdout(Examples(*map(torch.cat, zip(*found, strict=True))), inputs, names, source_weights)
 
@@ -89,11 +90,14 @@ def _unknown_pairs(log: EventLog, fold: HoldoutFold) -> Pairs:
     return log.users[~fold.is_known], log.items[~fold.is_known]
 
 
-def _enough(chunks: Iterator[tuple[Examples, list[str]]]) -> Iterator[tuple[Examples, list[str]]]:
+def _enough(chunks: Iterator[tuple[Examples, list[str]]], wanted: int) -> Iterator[tuple[Examples, list[str]]]:
+    """Where few candidates are targets, more of this fold's users cost far less than another fold's features."""
     count = 0
-    while count < _MOST_EXAMPLES and (chunk := next(chunks, None)):
-        count += len(chunk[0].gains)
-        yield chunk
+    for number, (examples, names) in enumerate(chunks, 1):
+        yield examples, names
+        count, wanted = count + len(examples.gains), wanted - int((examples.gains > 0).sum())
+        if count >= _MOST_EXAMPLES or (wanted <= 0 and number * CHUNK_HISTORIES >= _USUAL_USERS):
+            return
 
 
 def _gains_of(candidates: Ints, targets: Matrix) -> Floats:
