@@ -13,7 +13,7 @@ from sdnet_core.lists import Matrix
 from tests.support import fingerprint, unclipped
 from tests.support.sequences import DAY, ITEMS, LENGTH, USERS, item_id, log_dataset, user_id, walks
 from trainer.engine.teacher_files import FIRST_FIT, read_teacher, within
-from trainer.models.ranker import teaching
+from trainer.models.ranker import teacher_fit, teaching
 from trainer.models.ranker.fitted_scorer import SERVED_FIT, FittedScorer
 
 SMALL = {"model": "sdnet", "preference_dim": 24, "preference_topics": 12, "heads": "preference", "refit": False}
@@ -220,6 +220,23 @@ def test_last_events_only_make_up_the_number_of_the_teachers_targets(tmp_path, m
     columns = walks(users=900)
     trained(tmp_path, columns | {"part": np.full(len(columns["user"]), "train")}, {"preference_epochs": 1})
     assert counts == [500]
+
+
+def test_a_folds_other_users_are_taken_before_another_fold_is_built(tmp_path, monkeypatch):
+    """The first 512 users give too few targets and the first 1,024 enough. The fold has more than that."""
+    logs, holdouts, teacher_holdout = [], [], teaching.teacher_holdout
+
+    def watched(log, tasks, build, *others):
+        holdouts.append(teacher_holdout(log, tasks, lambda *fold: logs.append(fold[0]) or build(*fold), *others))
+        return holdouts[-1]
+
+    monkeypatch.setattr(teaching, "teacher_holdout", watched)
+    monkeypatch.setattr(teacher_fit, "_USUAL_USERS", 512)
+    monkeypatch.setattr(teacher_fit, "_ENOUGH_TARGETS", 900)
+    undated = {name: values for name, values in walks(users=3000).items() if name != "time"}
+    trained(tmp_path, undated, {"preference_epochs": 1})
+    assert len(logs) == 1
+    assert 512 < len(holdouts[0].examples.gains) <= 1024
 
 
 def kept_scorer(model, fit=FIRST_FIT):
