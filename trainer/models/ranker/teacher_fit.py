@@ -12,6 +12,7 @@ from torch import Tensor
 from sdnet_core.draws import uniform
 from sdnet_core.evaluation.metrics import discounts
 from sdnet_core.lists import Matrix
+from sdnet_core.process.memory import release_free_memory
 from trainer.data.event_log import EventLog, Floats
 from trainer.data.histories import Histories
 from trainer.engine.adam import Adam
@@ -26,6 +27,7 @@ from trainer.nn.keyed import seeded
 # Among the candidates: for the task that known users are served by, for that task with fallback folds, and for another.
 _ENOUGH_TARGETS, _LEAST_TARGETS, _OTHER_TARGETS = 5000, 500, 1000
 _MOST_EXAMPLES, _USUAL_USERS, _MOST_USERS = 8192, 1 << 15, 1 << 19  # from one fold
+_RELEASE_CHUNKS = 32
 _SEARCHED_USERS, _SOURCE_FACTORS = 4096, (2.5, 0.4)
 _BATCH, _LEAST_STEPS, _EPOCHS, _CHECKS, _LEARNING_RATE = 128, 100, 10, 5, 0.015
 _TOTAL_DECAY = 250  # weight decay times steps, so that a network with fewer rows is held back more for each
@@ -95,6 +97,8 @@ def _enough(chunks: Iterator[tuple[Examples, list[str]]], wanted: int) -> Iterat
     count = 0
     for number, (examples, names) in enumerate(chunks, 1):
         yield examples, names
+        if number % _RELEASE_CHUNKS == 0:  # each chunk's few examples split the freed memory that the next would reuse
+            release_free_memory()
         count, wanted = count + len(examples.gains), wanted - int((examples.gains > 0).sum())
         if count >= _MOST_EXAMPLES or (wanted <= 0 and number * CHUNK_HISTORIES >= _USUAL_USERS):
             return
@@ -118,7 +122,7 @@ def _examples(
     candidates, values, names = features.features(histories[rows], is_now, source_weights)
     gains = torch.from_numpy(_gains_of(candidates, targets[rows]))
     has_target = (gains > 0).any(1)
-    return Examples(values.half()[has_target], gains[has_target]), names
+    return Examples(values[has_target].half(), gains[has_target]), names
 
 
 def _source_weights(proposals: Proposals, targets: Matrix, count: int) -> Floats:
