@@ -171,15 +171,18 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
         return 1.0 if "ratings" in self.settings.left_out_inputs else self.settings.dislike_weight
 
     def head_rows(self, side: Side, ids: Tensor) -> Tensor:
-        numbers = ids.cpu().numpy()
         if side == "items":
-            rows, popular = self.student.item_rows(numbers), self._popular_now[ids]
-            return torch.column_stack([popular, rows.outputs, (rows.biases - popular) / _BIAS_FACTOR])
+            return torch.cat([self._served_items(some) for some in ids.split(_ITEMS_AT_ONCE)])
+        numbers = ids.cpu().numpy()
         histories = Histories.whole(self.log, numbers, self.tasks[0].is_next)
         starts = range(0, max(1, len(numbers)), _USERS_AT_ONCE)
         users = torch.cat([self.student.user_vectors(histories[start : start + _USERS_AT_ONCE]) for start in starts])
         users = functional.pad(functional.pad(users, (0, 1), value=_BIAS_FACTOR), (1, 0))
         return users * torch.from_numpy(self._is_served[numbers]).to(users)[:, None]
+
+    def _served_items(self, ids: Tensor) -> Tensor:
+        rows, popular = self.student.item_rows(ids.cpu().numpy()), self._popular_now[ids]
+        return torch.column_stack([popular, rows.outputs, (rows.biases - popular) / _BIAS_FACTOR])
 
     def extra_rows(self, side: Side, ids: Tensor) -> Mapping[str, Tensor | Matrix]:
         """What folds a history in: items' input vectors, and each user's latest events, oldest first."""
