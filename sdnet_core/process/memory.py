@@ -2,8 +2,11 @@
 
 import ctypes
 import platform
+import resource
 
 import pyarrow as pa
+
+_LARGE_KILOBYTES = 1_500_000  # a smaller process gains nothing, and would spend 6% of a fit taking the pages back
 
 
 def release_free_memory() -> None:
@@ -12,5 +15,5 @@ def release_free_memory() -> None:
     """
     pa.default_memory_pool().release_unused()
     # NumPy and torch use malloc. pyarrow cannot trim that: `release_unused` on any pool acts on the default one.
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _LARGE_KILOBYTES:
         ctypes.CDLL(None).malloc_trim(0)
