@@ -35,7 +35,8 @@ $(OLDEST_SPARK): | $(INSTALLED)
 	mv $@.partial $@
 
 test: SELECTION := -m 'not slow'
-test test-all: install $(OLDEST_SPARK)
+test-all: $(OLDEST_SPARK)
+test test-all: install
 	$(BIN)/python -m pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder $(SELECTION)
 
 lint: $(INSTALLED)

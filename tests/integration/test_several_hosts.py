@@ -16,6 +16,8 @@ import pytest
 import sdnet
 from tests.support import ROOT, assert_same_model, flags, shared
 
+pytestmark = pytest.mark.slow
+
 # Ray takes a checkpoint's report every 0.25 s, so these 20 or so checkpoints leave seconds in which to cut the network.
 SETTINGS = {"model": "mf", "dim": 4, "epochs": 2, "batch_size": 32, "log_steps": 8, "checkpoint_seconds": 0}
 HOST2, HOST3 = r"host2 \(10\.77\.0\.2\)", r"host3 \(10\.77\.0\.3\)"

@@ -18,7 +18,7 @@ from tests.support import ROOT, spark_round
 from tests.support.bare_python import bare_python
 
 OLDEST = Path(sys.prefix) / "oldest-pyspark"
-needs_oldest = pytest.mark.skipif(not OLDEST.exists(), reason="`make test` installs the oldest PySpark")
+needs_oldest = pytest.mark.skipif(not OLDEST.exists(), reason="`make test-all` installs the oldest PySpark")
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +79,7 @@ def test_spark_connect(same_results, tmp_path):
 
 
 @needs_oldest
+@pytest.mark.slow
 def test_the_oldest_pyspark(same_results):
     same_results("local[2]", "4.0.", OLDEST)
 
