@@ -17,6 +17,7 @@ ROWS = {
     "top-10, preference head, against faiss": (5, ["top_k", "trained preference", "speed_up"]),
     "top-10, random rank 128, against faiss": (1.2, ["top_k", "random, rank 128", "speed_up"]),
     "top-10 job, against Spark ALS": (15, ["spark_scoring", "top_k", "speed_up"]),
+    "server, against FastAPI with implicit": (3, ["server", "workers=1", "speed_up"]),
     "prepare, against a job in the JVM": (0.77, ["prepare", "speed_up"]),
     "CTR iteration, against Cornac": (30, ["ctr", "speed-up"]),
     "predict, against DeepCoNN for each pair": (1000, ["predict", "speed-up", "Python lists", "deepconn, Conv1d"]),
