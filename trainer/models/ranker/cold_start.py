@@ -28,7 +28,7 @@ def reference_items(
     items = np.sort(np.argsort(uniform(np.arange(len(popular_now)), "reference"), kind="stable")[:_REFERENCE_ITEMS])
     topics = torch.from_numpy(text.topics.place(text.item_frequencies(items)))
     rows, has_text = student.item_rows(items), topics.any(1)
-    served = torch.column_stack([popular_now[items], rows.outputs, (rows.biases - popular_now[items]) / bias_factor])
+    served = rows.served(popular_now[items], bias_factor)
     found = {"topics": topics.half(), "rows": served.cpu(), "inputs": rows.inputs.cpu()}
     basis = {name: torch.from_numpy(values) for name, values in text.topics._asdict().items()}
     return basis | {f"reference.{name}": values[has_text] for name, values in found.items()}

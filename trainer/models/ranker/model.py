@@ -181,8 +181,7 @@ class Ranker(Model[RankerSettings], WarmStartable, ColdStartable, SelfTuning):
         return users * torch.from_numpy(self._is_served[numbers]).to(users)[:, None]
 
     def _served_items(self, ids: Tensor) -> Tensor:
-        rows, popular = self.student.item_rows(ids.cpu().numpy()), self._popular_now[ids]
-        return torch.column_stack([popular, rows.outputs, (rows.biases - popular) / _BIAS_FACTOR])
+        return self.student.item_rows(ids.cpu().numpy()).served(self._popular_now[ids], _BIAS_FACTOR)
 
     def extra_rows(self, side: Side, ids: Tensor) -> Mapping[str, Tensor | Matrix]:
         """What folds a history in: items' input vectors, and each user's latest events, oldest first."""

@@ -39,6 +39,10 @@ class ItemRows(NamedTuple):
         """What a user's vector is compared with."""
         return direction(self.shared + self.private_output)
 
+    def served(self, popular_now: Tensor, bias_factor: float) -> Tensor:
+        """The head's rows: log popularity now, the output vector, and the rest of the bias over `bias_factor`."""
+        return torch.column_stack([popular_now, self.outputs, (self.biases - popular_now) / bias_factor])
+
 
 class StudentNetworks(nn.Module):
     def __init__(self, settings: RankerSettings) -> None:
